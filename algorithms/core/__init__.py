@@ -1,0 +1,1 @@
+"""The one runner, learner and policy base that all methods share. Only `rllib` imports Ray."""

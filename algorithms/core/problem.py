@@ -1,0 +1,64 @@
+"""From loose values to a checked problem: a method, an environment, a seed and a budget."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import gymnasium
+
+from blockrl.algorithms.core.settings import AlgoSettings, PresetName, Stop
+from blockrl.algorithms.registry import find_algorithm
+from blockrl.envs.errors import InputError, suggest
+from blockrl.envs.registry import ENVIRONMENTS, bundled_name, env_settings_class
+from blockrl.envs.settings import EnvSettings
+from blockrl.envs.validation import validate
+
+
+@dataclass(frozen=True)
+class Problem:
+    """Everything that decides a run's result."""
+
+    algo: AlgoSettings
+    env: EnvSettings
+    seed: int
+    stop: Stop
+
+
+def resolve_problem(
+    algo: Mapping[str, Any],
+    env: Mapping[str, Any],
+    *,
+    preset: PresetName = "cpu",
+    seed: int = 0,
+    stop: Mapping[str, Any] | None = None,
+    folder: Path | None = None,
+) -> Problem:
+    """Check the sections and fill them from the preset. Reads no file that they name.
+
+    A `stop` with any limit in it replaces the preset's whole. Paths are relative to `folder`.
+    """
+    algo_class = find_algorithm(str(algo["name"])).settings()
+    env_settings = _resolve_env(env, str(algo["name"]), algo_class)
+    env_settings = env_settings.anchored(folder or Path.cwd()).seeded(seed)
+    defaults = algo_class.preset(preset, env_settings)
+    settings = validate(algo_class, {**defaults.algo, **algo}, "algo")
+    settings.check(env_settings)
+    limits = validate(Stop, stop or {}, "stop")
+    return Problem(settings, env_settings, seed, defaults.stop if limits == Stop() else limits)
+
+
+def _resolve_env(env: Mapping[str, Any], algo: str, algo_class: type[AlgoSettings]) -> EnvSettings:
+    name = str(env["name"])
+    short = bundled_name(name)
+    if not short and ":" not in name and name not in gymnasium.registry:
+        raise InputError(
+            f"Unknown environment {name!r}. {suggest(name, ENVIRONMENTS)} "
+            "For your own, give a Gymnasium id, module:Id-v0 or module:callable."
+        )
+    env_class = env_settings_class(name, algo_class.kind)
+    if env_class.kind != algo_class.kind:
+        kind = algo_class.kind
+        fitting = [other for other in ENVIRONMENTS if env_settings_class(other, kind).kind == kind]
+        raise InputError(f"{algo} cannot train on {name}. It trains on: {', '.join(fitting)}.")
+    return validate(env_class, {**env, "name": short or name}, "env")

@@ -1,0 +1,47 @@
+"""The `algo` and `stop` sections of a spec."""
+
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, Literal
+
+from pydantic import PositiveInt
+
+from blockrl.envs.settings import EnvSettings, Kind, Settings
+
+PresetName = Literal["smoke", "cpu", "paper"]
+
+
+class Stop(Settings):
+    """A run ends after the iteration that reaches any limit, or when its method is done."""
+
+    episodes: PositiveInt | None = None
+    """Episodes that the learner used, in all domains."""
+    env_steps: PositiveInt | None = None
+    """Environment steps that the learner used, in all domains."""
+    iterations: PositiveInt | None = None
+    """Training iterations."""
+
+
+@dataclass(frozen=True)
+class Preset:
+    """Values that stand in for those that a spec leaves out."""
+
+    algo: dict[str, Any] = field(default_factory=dict)
+    stop: Stop = field(default_factory=Stop)
+
+
+class AlgoSettings(Settings):
+    """A method's settings: flat fields. Modules that define one import neither Ray nor torch."""
+
+    kind: ClassVar[Kind]
+    """The kind of environment that the method trains on."""
+
+    name: str
+    """The method."""
+
+    @classmethod
+    def preset(cls, name: PresetName, env: EnvSettings) -> Preset:
+        """Return the preset's values for this environment."""
+        raise NotImplementedError
+
+    def check(self, env: EnvSettings) -> None:
+        """Raise `InputError` if these settings do not suit `env`. Runs before Ray starts."""

@@ -1,0 +1,103 @@
+"""The work of a learner actor, with no Ray in it."""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any, Generic, TypeVar
+
+import torch
+import torch.distributed as dist
+from torch import Tensor
+
+from blockrl.algorithms.core.policy import Policy, Snapshot
+from blockrl.algorithms.core.settings import AlgoSettings
+from blockrl.algorithms.core.streams import Key, seed_of, stream
+
+S = TypeVar("S", bound=AlgoSettings)
+F = TypeVar("F")
+Rows = TypeVar("Rows", bound=Any)
+
+
+class DivergedError(RuntimeError):
+    """A loss or a weight is no longer a finite number."""
+
+
+class Trainer(Generic[S, F]):
+    """Owns a method's buffers, weights and optimisers. It knows a task by its facts alone.
+
+    Before each call the random streams are set from the call's key, so none needs saving:
+    `rng` and torch's global generator give the same numbers on every rank, and `noise`, on the
+    learner's device, gives each rank its own.
+
+    Data-parallel ranks all get the same calls and hold the same buffers. Each takes its `share`
+    of a batch, and `descend` averages their gradients.
+    """
+
+    policy: Policy
+
+    def __init__(self, settings: S, facts: F, device: torch.device) -> None:
+        self.settings = settings
+        self.facts = facts
+        self.device = device
+        self.rank, self.ranks = 0, 1
+        self.rng = stream(())
+        self.noise = torch.Generator("cpu" if device.type == "meta" else device)
+
+    def state_dict(self) -> dict[str, Any]:
+        """Return all that resuming needs: dicts and lists of arrays, tensors and plain values.
+
+        Large arrays are returned as views, never copied. They are stored in chunks, so one that
+        changes only at its end, or in a ring, costs a checkpoint only what is new.
+        """
+        raise NotImplementedError
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        """Take over a saved state, in a new trainer. Its tensors are on the CPU."""
+        raise NotImplementedError
+
+    def snapshot(self) -> Snapshot:
+        """Return the current policy."""
+        return self.policy.snapshot()
+
+    def call(self, key: Key, name: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+        """Run a method on the streams that `key` names, and stop if a `loss/…` is not finite."""
+        self.rng = stream(key)
+        self.noise.manual_seed(seed_of((*key, "noise", self.rank)))
+        with torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(seed_of((*key, "torch")))
+            result = getattr(self, name)(*args, **kwargs)
+        for metric, value in result.items() if isinstance(result, dict) else ():
+            if str(metric).startswith("loss/") and not math.isfinite(value):
+                raise DivergedError(
+                    f"{metric} became {value}. Lower the learning rate, and check that the "
+                    "environment's observations and rewards are finite."
+                )
+        return result
+
+    def share(self, batch: Rows) -> Rows:
+        """Return this rank's rows of a batch that every rank has drawn alike."""
+        if self.ranks == 1 or len(batch) < self.ranks:
+            return batch
+        rows: Rows = batch[self.rank :: self.ranks]
+        return rows
+
+    def descend(
+        self, optimizer: torch.optim.Optimizer, loss: Tensor, clip: float | None = None
+    ) -> None:
+        """Take one step on `loss`, for the optimiser's parameters alone."""
+        parameters = [p for group in optimizer.param_groups for p in group["params"]]
+        optimizer.zero_grad()
+        torch.autograd.backward(loss, inputs=parameters)
+        self.average([p.grad for p in parameters if p.grad is not None])
+        if clip is not None:
+            torch.nn.utils.clip_grad_norm_(parameters, clip, foreach=True)
+        optimizer.step()
+
+    def average(self, tensors: Sequence[Tensor]) -> None:
+        """Replace each tensor by its mean over the ranks."""
+        if self.ranks == 1:
+            return
+        flat = torch.cat([tensor.reshape(-1) for tensor in tensors])
+        dist.all_reduce(flat)
+        flat /= self.ranks
+        for tensor, mean in zip(tensors, flat.split([t.numel() for t in tensors]), strict=True):
+            tensor.copy_(mean.view(tensor.shape))

@@ -1,0 +1,1 @@
+"""Environments, and adapters for users' own. Nothing here imports Ray or torch."""

@@ -1,0 +1,1 @@
+"""What all goal tasks share: domains, batches of episodes, and users' own environments."""
