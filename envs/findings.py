@@ -1,0 +1,13 @@
+"""What `blockrl check` has to say."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+
+@dataclass(frozen=True)
+class Finding:
+    """One checked fact. A warning or an error names its remedy."""
+
+    level: Literal["ok", "warning", "error"]
+    text: str
+    remedy: str = ""
