@@ -28,9 +28,9 @@ class Entry:
         method: Method = self._load("method:METHOD")
         return method
 
-    def config(self) -> Any:
-        """Return `<stem>Config`, from `algorithm.py`. This imports Ray."""
-        return self._load(f"algorithm:{self.stem}Config")
+    def algorithm(self) -> Any:
+        """Return the RLlib algorithm `<stem>`, from `algorithm.py`. This imports Ray."""
+        return self._load(f"algorithm:{self.stem}")
 
     def _load(self, reference: str) -> Any:
         return load(f"blockrl.algorithms.{self.folder}.{reference}")

@@ -1,9 +1,10 @@
 """What every section of a spec, and every environment's section, has in common."""
 
+import re
 from pathlib import Path
-from typing import Any, ClassVar, Literal, Protocol, Self
+from typing import Any, ClassVar, Literal, Protocol, Self, get_args
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, ValidationInfo, field_validator
 
 Kind = Literal["discrete", "goal"]
 
@@ -19,13 +20,45 @@ class Settings(BaseModel):
         use_attribute_docstrings=True,
     )
 
+    @field_validator("*", mode="before")
+    @classmethod
+    def _numbers_as_typed(cls, value: Any, info: ValidationInfo) -> Any:
+        """Where a number is due, read a decimal comma, and refuse what only passes for one."""
+        types = _types_in(cls.model_fields[str(info.field_name)].annotation)
+        if not types & {int, float} or types & {str, bool}:
+            return value
+        if isinstance(value, bool):
+            raise ValueError(f"a number is due, got {str(value).lower()}.")
+        if not isinstance(value, str):
+            return value
+        if re.fullmatch(r"[-+]?[1-9]\d{0,2}(,\d{3})+", value):
+            raise ValueError(
+                f"{value} is ambiguous, as a comma may group thousands or mark decimals. "
+                f"Write {value.replace(',', '')}, or use a decimal point."
+            )
+        try:
+            number = float(value.replace(",", "."))
+        except ValueError:
+            return value
+        return value if value.isdecimal() else number
+
+
+def _types_in(annotation: Any) -> set[Any]:
+    parts = get_args(annotation)
+    if parts:
+        return {found for part in parts for found in _types_in(part)}
+    return {annotation} if isinstance(annotation, type) else set()
+
 
 class Task(Protocol):
     """An environment as runners hold it, true states included."""
 
     @property
     def facts(self) -> Any:
-        """All that a learner may know beforehand. Picklable, and found without rendering."""
+        """All that a learner may know beforehand. Picklable, and found without rendering.
+
+        Its `spaces()` returns the Gymnasium observation and action spaces.
+        """
 
 
 class EnvSettings(Settings):

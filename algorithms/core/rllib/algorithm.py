@@ -1,0 +1,108 @@
+"""The `Algorithm` that every method's algorithm extends."""
+
+import tempfile
+from dataclasses import asdict
+from typing import Any, ClassVar
+
+from ray.rllib.algorithms.algorithm import Algorithm
+from ray.rllib.core import DEFAULT_MODULE_ID
+from ray.rllib.utils.metrics import (
+    ENV_RUNNER_RESULTS,
+    NUM_ENV_STEPS_SAMPLED_LIFETIME,
+    NUM_EPISODES_LIFETIME,
+)
+
+from blockrl.algorithms.core.crew import Crew, Progress
+from blockrl.algorithms.core.method import Metrics, Score
+from blockrl.algorithms.core.rllib.config import MethodConfig
+from blockrl.algorithms.core.rllib.module import PolicyModule
+from blockrl.algorithms.core.rllib.workers import Learners, Runners
+from blockrl.algorithms.registry import find_algorithm
+
+_PROGRESS = "progress"
+
+
+class MethodAlgorithm(Algorithm):
+    """Runs a method's `training_step` on RLlib's runners and learners.
+
+    A result of `train()` holds the columns of `progress.csv` under their names, which
+    `last_metrics` holds alone, and `done` once the budget is spent.
+    """
+
+    config_class: ClassVar[type[MethodConfig]]
+    config: MethodConfig
+
+    @classmethod
+    def get_default_config(cls) -> MethodConfig:
+        """Return the method's config, with nothing set."""
+        return cls.config_class()
+
+    def setup(self, config: MethodConfig) -> None:
+        """Start the runners and learners."""
+        problem = self.config.problem()
+        facts = problem.env.build().facts
+        self.config = self.config.copy(copy_frozen=False)
+        self.config.observation_space, self.config.action_space = facts.spaces()
+        # Workers have other working folders, so they get paths that are already absolute.
+        self.config.env_config = problem.env.model_dump(exclude={"name"})
+        self.config.freeze()
+        super().setup(self.config)
+        self.method = find_algorithm(problem.algo.name).method()
+        self.learners = Learners(self.learner_group)
+        self.learners.all("start", facts)
+        runners = Runners(self.env_runner_group)
+        self.crew: Crew[Any, Any, Any] = Crew(
+            problem.algo, facts, problem.seed, problem.stop, runners, self.learners
+        )
+        self.last_metrics: Metrics = {}
+
+    @property
+    def done(self) -> bool:
+        """Whether the budget is spent, or the method finished."""
+        return self.crew.progress.share_done(self.crew.stop) >= 1
+
+    def training_step(self) -> None:
+        """Run one iteration of the method, unless it has nothing left to do."""
+        if not self.crew.progress.finished:
+            self.last_metrics = self.crew.iterate(self.method.training_step)
+
+    def step(self) -> dict[str, Any]:
+        """Return RLlib's result of an iteration, with the method's metrics."""
+        result = super().step()
+        progress = self.crew.progress
+        counts = {
+            NUM_ENV_STEPS_SAMPLED_LIFETIME: progress.env_steps,
+            NUM_EPISODES_LIFETIME: progress.episodes,
+        }
+        totals = {**counts, ENV_RUNNER_RESULTS: counts, "done": self.done}
+        return {**result, **self.last_metrics, **totals}
+
+    def evaluate(self, parallel_train_future: Any = None) -> Score:
+        """Return the current policy's score, as in a run's `summary.json`."""
+        return self.method.final_score(self.crew)
+
+    def get_module(self, module_id: str = DEFAULT_MODULE_ID) -> PolicyModule:
+        """Return a copy of the current policy, as a module. Its `policy` has `reset` and `act`."""
+        module: PolicyModule = self.config.get_rl_module_spec().build()
+        module.set_state(vars(self.crew.snapshot()))
+        return module
+
+    def get_state(
+        self, components: Any = None, *, not_components: Any = None, **kwargs: Any
+    ) -> dict[str, Any]:
+        """Return RLlib's state, with the run's counts."""
+        state = super().get_state(components, not_components=not_components, **kwargs)
+        return {**state, _PROGRESS: asdict(self.crew.progress)}
+
+    def set_state(self, state: dict[str, Any]) -> None:
+        """Take over what `get_state` returned."""
+        super().set_state(state)
+        if _PROGRESS in state:
+            self.crew.progress = Progress(**state[_PROGRESS])
+
+    def _setup_logdir(self) -> None:
+        # Outside Tune nothing is logged here; RLlib would leave an empty folder in the home.
+        if self._storage:
+            super()._setup_logdir()
+        else:
+            self._logdir = tempfile.gettempdir()

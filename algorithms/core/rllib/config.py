@@ -1,0 +1,117 @@
+"""The `AlgorithmConfig` that every method's config extends."""
+
+from typing import Any, ClassVar, Self
+
+from ray.rllib.algorithms.algorithm_config import AlgorithmConfig
+from ray.rllib.core.rl_module.rl_module import RLModuleSpec
+
+from blockrl.algorithms.core.problem import Problem, resolve_problem
+from blockrl.algorithms.core.rllib.learner import MethodLearner
+from blockrl.algorithms.core.rllib.module import PolicyModule
+from blockrl.algorithms.core.rllib.runner import MethodRunner
+from blockrl.algorithms.core.settings import PresetName
+from blockrl.algorithms.registry import find_algorithm
+from blockrl.envs.errors import InputError, suggest
+
+
+class MethodConfig(AlgorithmConfig):
+    """A method's settings, in RLlib's terms.
+
+    `environment(name, env_config=…)` is a spec's `env` section, `training(…)` its `algo`,
+    `preset` and `stop`, and `debugging(seed=…)` its seed. In a Tune `param_space`, a method's
+    settings may also stand as top-level keys.
+    """
+
+    method_name: ClassVar[str]
+
+    def __init__(self, algo_class: type | None = None) -> None:
+        super().__init__(algo_class=algo_class or find_algorithm(self.method_name).algorithm())
+        self.env_runner_cls = MethodRunner
+        self.num_env_runners = 0
+        self.delay_between_env_runner_restarts_s = 0.0
+        self.merge_env_runner_states = False
+        self.broadcast_env_runner_states = False
+        self._dont_auto_sync_env_runner_states = True
+        self.log_sys_usage = False
+        self.learner_threads = 1
+        self.preset: PresetName = "cpu"
+        self.stop: dict[str, Any] = {}
+        self.settings: dict[str, Any] = {}
+
+    @classmethod
+    def from_problem(cls, problem: Problem) -> Self:
+        """Return the config of a resolved problem."""
+        config = cls().training(
+            stop=problem.stop.model_dump(), **problem.algo.model_dump(exclude={"name"})
+        )
+        config.environment(problem.env.name, env_config=problem.env.model_dump(exclude={"name"}))
+        config.debugging(seed=problem.seed)
+        return config
+
+    def training(
+        self,
+        *,
+        preset: PresetName | None = None,
+        stop: dict[str, Any] | None = None,
+        **settings: Any,
+    ) -> Self:
+        """Set the method's settings. `blockrl list NAME` shows them.
+
+        Args:
+            preset: Gives the settings that are left out.
+            stop: The budget, as in a spec. A result's `done` is true once it is spent.
+            **settings: Keys of a spec's `algo` section.
+        """
+        fields = self._fields()
+        if unknown := sorted(settings.keys() - fields):
+            raise InputError(
+                f"{self.method_name} has no setting {unknown[0]!r}. {suggest(unknown[0], fields)}"
+            )
+        self.preset = preset or self.preset
+        self.stop = self.stop if stop is None else stop
+        self.settings = {**self.settings, **settings}
+        return self
+
+    def problem(self) -> Problem:
+        """Return everything that decides the result, checked and filled in from the preset."""
+        if not isinstance(self.env, str):
+            raise InputError(
+                f"The environment must be given by name, got {self.env!r}. Call "
+                ".environment() with a bundled name, a Gymnasium id or 'module:callable'."
+            )
+        return resolve_problem(
+            {**self.settings, "name": self.method_name},
+            {**self.env_config, "name": self.env},
+            preset=self.preset,
+            seed=self.seed or 0,
+            stop=self.stop,
+        )
+
+    def update_from_dict(self, config_dict: dict[str, Any]) -> Self:
+        """Take RLlib's keys, and the method's settings beside them."""
+        ours = {key: config_dict[key] for key in self._fields() & config_dict.keys()}
+        super().update_from_dict({k: v for k, v in config_dict.items() if k not in ours})
+        return self.training(**ours)
+
+    def to_dict(self) -> dict[str, Any]:
+        """Return the config, less RLlib's unused defaults that share a setting's name."""
+        fields = self._fields()
+        return {key: value for key, value in super().to_dict().items() if key not in fields}
+
+    def get_default_rl_module_spec(self) -> RLModuleSpec:
+        """Return the module that holds the method's policy."""
+        return RLModuleSpec(PolicyModule, model_config={"method_name": self.method_name})
+
+    def get_default_learner_class(self) -> type[MethodLearner]:
+        """Return the learner that hosts the method's trainer."""
+        return MethodLearner
+
+    def __setattr__(self, key: str, value: Any) -> None:
+        # `config.lr = …` would otherwise set an attribute of RLlib's that nothing reads.
+        if "settings" in vars(self) and key in self._fields():
+            self.training(**{key: value})
+        else:
+            super().__setattr__(key, value)
+
+    def _fields(self) -> set[str]:
+        return find_algorithm(self.method_name).settings().model_fields.keys() - {"name"}

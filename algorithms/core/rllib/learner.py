@@ -1,0 +1,108 @@
+"""The learner actor."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import torch
+import torch.distributed as dist
+from ray.rllib.core import COMPONENT_RL_MODULE, DEFAULT_MODULE_ID
+from ray.rllib.core.learner.torch.torch_learner import TorchLearner
+
+from blockrl.algorithms.core.packing import Bytes, Packed, Unpacker, chunk_names
+from blockrl.algorithms.core.streams import Key
+from blockrl.algorithms.core.trainer import Trainer
+from blockrl.algorithms.registry import find_algorithm
+
+_TRAINER = "trainer"
+
+
+class MethodLearner(TorchLearner):
+    """Hosts a method's trainer on the learner's device, and moves its state in and out."""
+
+    trainer: Trainer[Any, Any] | None = None
+
+    def start(self, facts: Any) -> None:
+        """Make a new trainer, which knows the task by these facts alone."""
+        problem = self.config.problem()
+        method = find_algorithm(problem.algo.name).method()
+        torch.set_num_threads(self.config.learner_threads)
+        self.trainer = None  # Free the old buffers first.
+        self.trainer = method.new_trainer(problem.algo, facts, problem.seed, self.device)
+        if self.config.num_learners > 1:
+            self.trainer.rank, self.trainer.ranks = dist.get_rank(), dist.get_world_size()
+
+    def call(self, key: Key, name: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+        """Call one of the trainer's methods."""
+        return self._started().call(key, name, args, kwargs)
+
+    def pack(self) -> dict[str, Any]:
+        """Cut the trainer's state into chunks, and return its manifest."""
+        self._packed = Packed(self._started().state_dict())
+        return self._packed.manifest
+
+    def read_chunks(self, names: Sequence[str]) -> dict[str, Bytes]:
+        """Return some chunks of the state last packed."""
+        return {name: self._packed.chunk(name) for name in names}
+
+    def drop_chunks(self) -> None:
+        """Let go of the state last packed."""
+        del self._packed
+
+    def begin_restore(self, manifest: dict[str, Any]) -> None:
+        """Get ready for a saved state's chunks."""
+        self._unpacker = Unpacker(manifest)
+
+    def write_chunks(self, chunks: Mapping[str, Any]) -> None:
+        """Take some chunks of a saved state."""
+        for name, data in chunks.items():
+            self._unpacker.put(name, data)
+
+    def finish_restore(self) -> None:
+        """Replace the trainer by one in the saved state."""
+        state = self._unpacker.state()
+        del self._unpacker
+        self.start(self._started().facts)
+        self._started().load_state_dict(state)
+
+    def get_state(
+        self, components: Any = None, *, not_components: Any = None, **kwargs: Any
+    ) -> dict[str, Any]:
+        """Return RLlib's state and, unless only weights are asked for, the trainer's."""
+        if self.trainer and self._check_component(COMPONENT_RL_MODULE, components, not_components):
+            self.module[DEFAULT_MODULE_ID].set_state(vars(self.trainer.snapshot()))
+        state: dict[str, Any] = super().get_state(
+            components, not_components=not_components, **kwargs
+        )
+        if self.trainer and self._check_component(_TRAINER, components, not_components):
+            manifest = self.pack()
+            chunks = self.read_chunks(chunk_names(manifest))
+            self.drop_chunks()
+            copies = {name: data.copy() for name, data in chunks.items()}
+            state[_TRAINER] = {"manifest": manifest, "chunks": copies}
+        return state
+
+    def set_state(self, state: dict[str, Any]) -> None:
+        """Take over what `get_state` returned."""
+        super().set_state(state)
+        if _TRAINER in state:
+            self.begin_restore(state[_TRAINER]["manifest"])
+            self.write_chunks(state[_TRAINER]["chunks"])
+            self.finish_restore()
+
+    def configure_optimizers(self) -> None:
+        """Make none: the trainer has its own."""
+
+    def compute_loss_for_module(self, **kwargs: Any) -> Any:
+        """Refuse: a trainer loops over its own gradient steps."""
+        raise NotImplementedError("blockrl's learners train through Algorithm.train().")
+
+    def _make_modules_ddp_if_necessary(self) -> None:
+        """Wrap nothing: DDP suits one backward pass, so trainers average gradients themselves."""
+
+    def _log_trainable_parameters(self) -> None:
+        """Count nothing: the module has no weights before the trainer starts."""
+
+    def _started(self) -> Trainer[Any, Any]:
+        if self.trainer is None:
+            raise RuntimeError("The learner has not been given its task's facts.")
+        return self.trainer
