@@ -1,0 +1,1 @@
+"""What all methods for discrete targets share: settings, acting, rollouts and scoring."""

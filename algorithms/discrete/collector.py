@@ -1,0 +1,138 @@
+"""Rollouts and scoring in a discrete target."""
+
+from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property
+from typing import TypeVar
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from blockrl.algorithms.core.collector import Collector
+from blockrl.algorithms.core.policy import Arrays
+from blockrl.algorithms.discrete.policy import DiscretePolicy, Memory
+from blockrl.algorithms.discrete.settings import DiscreteSettings
+from blockrl.envs.discrete.contract import DiscreteTask, Episodes, Indices, Outcome, Values
+from blockrl.envs.discrete.planning import Yardsticks, yardsticks
+
+S = TypeVar("S", bound=DiscreteSettings)
+
+Choose = Callable[[Tensor, Memory], Indices]
+"""Picks actions, given a policy's scores and its memory with this step's changes."""
+
+
+def greedy(scores: Tensor, memory: Memory) -> Indices:
+    """Return the policy's own choice."""
+    return scores.numpy().argmax(axis=1)
+
+
+class DiscreteCollector(Collector[S, DiscreteTask]):
+    """A method adds jobs that call `rollout`. Only `score` reads the truth."""
+
+    def rollout(
+        self,
+        policy: DiscretePolicy,
+        rng: np.random.Generator,
+        count: int,
+        choose: Choose = greedy,
+        task: DiscreteTask | None = None,
+    ) -> Arrays:
+        """Play whole episodes, in this collector's task unless another is given.
+
+        Returns:
+            `observations` [count, horizon + 1, …], shrunk; `actions` and `rewards`
+            [count, horizon]; `lengths` [count], the steps that each took, after which its last
+            observation repeats and its rewards are 0; `terminated` [count]; and the counts.
+        """
+        task, horizon, shrinker = task or self.task, policy.horizon, policy.shrinker
+        observations = np.empty((count, horizon + 1, *shrinker.shape), dtype=shrinker.dtype)
+        actions = np.zeros((count, horizon), dtype=np.int64)
+        rewards = np.zeros((count, horizon), dtype=np.float32)
+        lengths = np.ones(count, dtype=np.int64)
+        terminated = np.zeros(count, dtype=bool)
+        for rows in batches(count, task.facts.lockstep):
+            episodes = task.start(rows.stop - rows.start, rng, shrinker)
+            observations[rows, 0] = episodes.observations
+            for step, (asked, outcome) in enumerate(play(policy, episodes, choose)):
+                observations[rows, step + 1] = outcome.observations
+                actions[rows, step], rewards[rows, step] = asked, outcome.rewards
+                lengths[rows] += ~(outcome.terminated | outcome.truncated)
+            observations[rows, step + 2 :] = outcome.observations[:, None]
+            terminated[rows] = outcome.terminated
+        lengths = np.minimum(lengths, horizon)
+        return {
+            "observations": observations,
+            "actions": actions,
+            "rewards": rewards,
+            "lengths": lengths,
+            "terminated": terminated,
+            "episodes": count,
+            "env_steps": int(lengths.sum()),
+        }
+
+    def score(self, policy: DiscretePolicy, rng: np.random.Generator, count: int) -> Arrays:
+        """Return `returns`, an unbiased estimate an episode, and the `yardsticks` if known."""
+        exact = self._yardsticks
+        returns = np.empty(count)
+        for rows in batches(count, self.task.facts.lockstep):
+            episodes = self.task.start(rows.stop - rows.start, rng, policy.shrinker)
+            if exact is None:
+                returns[rows] = sum(outcome.rewards for _, outcome in play(policy, episodes))
+            else:
+                returns[rows] = exact.robust + self._summed_advantages(policy, episodes, exact)
+        known = exact and {
+            "robust_return": exact.robust,
+            "nominal": exact.nominal,
+            "blind": exact.blind,
+            "random": exact.random,
+        }
+        return {"returns": returns, "yardsticks": known}
+
+    @cached_property
+    def _yardsticks(self) -> Yardsticks | None:
+        truth = self.task.truth
+        return None if truth is None else yardsticks(truth)
+
+    def _summed_advantages(
+        self, policy: DiscretePolicy, episodes: Episodes, exact: Yardsticks
+    ) -> Values:
+        """Return Σ_h Q^ρ(s_h, a_h) − V^ρ(s_h), whose mean is v^π − v^ρ."""
+        states = self.task.true_states(episodes)
+        total = np.zeros(len(states))
+        for step, (actions, _) in enumerate(play(policy, episodes)):
+            total += exact.advantages[step][states, actions]
+            states = self.task.true_states(episodes)
+        return total
+
+
+def play(
+    policy: DiscretePolicy, episodes: Episodes, choose: Choose = greedy
+) -> Iterator[tuple[Indices, Outcome]]:
+    """Yield each step's actions and outcome, until the horizon or the end of every episode."""
+    memory = policy.blank_memory(len(episodes.observations))
+    for _ in range(policy.horizon):
+        scores, changes = policy.forward(torch.from_numpy(episodes.observations), memory)
+        actions = choose(scores, memory | changes)
+        memory = policy.remember(memory, changes, torch.from_numpy(actions))
+        outcome = episodes.step(actions)
+        yield actions, outcome
+        if (outcome.terminated | outcome.truncated).all():
+            return
+
+
+def batches(count: int, limit: int) -> list[slice]:
+    """Cut `count` rows into the fewest near-equal runs of at most `limit`."""
+    parts = -(-count // limit)
+    return [slice(count * i // parts, count * (i + 1) // parts) for i in range(parts)]
+
+
+def job_sizes(count: int, lockstep: int, most_jobs: int = 8) -> list[int]:
+    """Split episodes among jobs: a batch each, but no more jobs than `most_jobs`."""
+    return [
+        rows.stop - rows.start for rows in batches(count, max(lockstep, -(-count // most_jobs)))
+    ]
+
+
+def join(results: Sequence[Arrays], *names: str) -> Arrays:
+    """Return the named arrays of several jobs, end to end."""
+    return {name: np.concatenate([result[name] for result in results]) for name in names}

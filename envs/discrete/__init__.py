@@ -1,0 +1,1 @@
+"""Targets with discrete actions and an abstract simulator: what the bundled and users' share."""

@@ -1,0 +1,149 @@
+"""From an environment's own observations to the small arrays that learners keep."""
+
+import math
+from dataclasses import asdict, dataclass
+from typing import Any, Literal, Self
+
+import numpy as np
+from gymnasium import spaces
+from numpy.typing import NDArray
+
+from blockrl.envs.errors import InputError
+
+MAX_CATEGORIES = 20_000
+# Anything narrower is read as a table of numbers.
+_MIN_IMAGE_SIDE = 8
+# In larger blocks, rounding to a byte could hide a change in one pixel.
+_MAX_BYTE_BLOCK = 16
+
+
+@dataclass(frozen=True)
+class ObservationSpec:
+    """An observation space, in values that JSON can hold."""
+
+    kind: Literal["vector", "image", "categories"]
+    shape: tuple[int, ...]
+    dtype: str
+    lows: tuple[int, ...] = ()
+    """For categories: each entry's first value."""
+    counts: tuple[int, ...] = ()
+    """For categories: each entry's number of values."""
+
+    @classmethod
+    def of(cls, space: spaces.Space[Any]) -> Self:
+        """Describe a Gymnasium space, or raise `InputError`."""
+        if isinstance(space, spaces.Box | spaces.MultiBinary):
+            shape = tuple(map(int, space.shape))
+            wide = len(shape) > 1 and min(_image_layout(shape)[1:3]) >= _MIN_IMAGE_SIDE
+            return cls("image" if wide else "vector", shape, str(space.dtype))
+        if isinstance(space, spaces.Tuple) and all(isinstance(s, spaces.Discrete) for s in space):
+            space = spaces.MultiDiscrete([s.n for s in space], start=[s.start for s in space])
+        if not isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
+            raise InputError(
+                f"The observation space is a {type(space).__name__}, but it must be one array or "
+                "number. Wrap the environment in gymnasium.wrappers.FlattenObservation, or pick "
+                "its image with gymnasium.wrappers.TransformObservation."
+            )
+        counts = np.ravel(space.n if isinstance(space, spaces.Discrete) else space.nvec).tolist()
+        if sum(counts) > MAX_CATEGORIES:
+            raise InputError(
+                f"The observation space has {sum(counts):,} categories, past the limit of "
+                f"{MAX_CATEGORIES:,}. Split the number into its parts, as a MultiDiscrete."
+            )
+        lows = tuple(np.ravel(space.start).tolist())
+        return cls("categories", tuple(space.shape), "int64", lows, tuple(counts))
+
+    @classmethod
+    def from_json(cls, values: dict[str, Any]) -> Self:
+        """Undo `to_json`."""
+        fields: dict[str, Any] = {
+            name: tuple(value) if isinstance(value, list) else value
+            for name, value in values.items()
+        }
+        return cls(**fields)
+
+    def space(self) -> spaces.Space[Any]:
+        """Return the space. An array's bounds are those of its type."""
+        if self.kind == "categories":
+            if not self.shape:
+                return spaces.Discrete(self.counts[0], start=self.lows[0])
+            counts, lows = np.reshape(self.counts, self.shape), np.reshape(self.lows, self.shape)
+            return spaces.MultiDiscrete(counts, start=lows)
+        dtype = np.dtype(self.dtype)
+        if dtype.kind in "iu":
+            return spaces.Box(np.iinfo(dtype).min, np.iinfo(dtype).max, self.shape, dtype.type)
+        low, high = (0, 1) if dtype.kind == "b" else (-np.inf, np.inf)
+        return spaces.Box(low, high, self.shape, dtype.type)
+
+    def to_json(self) -> dict[str, Any]:
+        """Return the fields as plain JSON."""
+        return {k: list(v) if isinstance(v, tuple) else v for k, v in asdict(self).items()}
+
+
+class Shrinker:
+    """Makes batches of observations ready for a network.
+
+    Vectors are flattened, categories become one-hot vectors, and images become
+    [height, width, channels], averaged over blocks until neither side passes `image_size`.
+    Images of bytes stay bytes unless the blocks are large; all else is float32.
+
+    Attributes:
+        shape: Of one shrunk observation.
+        dtype: Of shrunk observations.
+        layout: An image as [leading channels, height, width, trailing channels].
+        block: The height and width that become one pixel.
+    """
+
+    def __init__(self, spec: ObservationSpec, image_size: int) -> None:
+        self.spec = spec
+        self.dtype: np.dtype[Any] = np.dtype(np.float32)
+        self.shape: tuple[int, ...] = (sum(spec.counts) or math.prod(spec.shape),)
+        if spec.kind == "image":
+            self.layout = leading, height, width, trailing = _image_layout(spec.shape)
+            self.block = down, across = -(-height // image_size), -(-width // image_size)
+            self.shape = (-(-height // down), -(-width // across), leading * trailing)
+            if spec.dtype == "uint8" and down * across <= _MAX_BYTE_BLOCK:
+                self.dtype = np.dtype(np.uint8)
+
+    def __call__(self, observations: NDArray[Any]) -> NDArray[Any]:
+        """Return [batch, *shape], given [batch, *spec.shape]. It may be a view."""
+        count = len(observations)
+        if self.spec.kind == "image":
+            return self._shrink(observations.reshape(count, *self.layout))
+        flat = observations.reshape(count, math.prod(self.spec.shape))
+        if self.spec.kind == "vector":
+            return flat.astype(np.float32, copy=False)
+        hot = np.zeros((count, *self.shape), dtype=np.float32)
+        np.put_along_axis(hot, flat.astype(np.int64) + self.offsets(), 1, axis=1)
+        return hot
+
+    def offsets(self) -> NDArray[np.int64]:
+        """Return what to add to each category's value to find its place in the one-hot vector."""
+        return np.cumsum((0, *self.spec.counts[:-1])) - np.array(self.spec.lows)
+
+    def _shrink(self, images: NDArray[Any]) -> NDArray[Any]:
+        down, across = self.block
+        area = down * across
+        if area > 1:
+            small = self.spec.dtype == "uint8" and down <= 256
+            images = _block_sums(images, 2, down, np.uint16 if small else np.float32)
+            images = _block_sums(images, 3, across, np.uint16 if self.dtype == "u1" else np.float32)
+            images = (images + area // 2) // area if self.dtype == "u1" else images / area
+        channels_last = images.transpose(0, 2, 3, 1, 4).reshape(len(images), *self.shape)
+        return channels_last.astype(self.dtype, copy=False)
+
+
+def _image_layout(shape: tuple[int, ...]) -> tuple[int, int, int, int]:
+    """Take the two widest neighbouring axes as height and width, and the rest as channels."""
+    axis = max(range(len(shape) - 1), key=lambda i: (min(shape[i : i + 2]), i))
+    return math.prod(shape[:axis]), shape[axis], shape[axis + 1], math.prod(shape[axis + 2 :])
+
+
+def _block_sums(images: NDArray[Any], axis: int, block: int, dtype: type) -> NDArray[Any]:
+    """Sum runs of `block` entries along an axis. The last run may be shorter."""
+    before = (slice(None),) * axis
+    sums = images[(*before, slice(0, None, block))].astype(dtype)
+    for offset in range(1, block):
+        part = images[(*before, slice(offset, None, block))]
+        sums[(*before, slice(part.shape[axis]))] += part
+    return sums

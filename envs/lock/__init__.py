@@ -1,0 +1,1 @@
+"""The combination lock of Liu et al. (2022)."""
