@@ -1,0 +1,120 @@
+"""A Sawyer task as a Gymnasium goal environment."""
+
+from collections.abc import Mapping
+from typing import Any, ClassVar
+
+import gymnasium
+import numpy as np
+from gymnasium import spaces
+from numpy.typing import ArrayLike, NDArray
+
+from blockrl.envs.errors import InputError
+from blockrl.envs.goal.contract import FRAME_SIZE, Frames
+from blockrl.envs.sawyer.looks import background, texture
+from blockrl.envs.sawyer.physics import Physics
+from blockrl.envs.sawyer.scene import shared_camera
+from blockrl.envs.sawyer.settings import OwnLook, SawyerSettings
+from blockrl.envs.validation import validate
+
+Observation = dict[str, NDArray[Any]]
+Info = dict[str, Any]
+
+
+class SawyerEnv(gymnasium.Env[Observation, NDArray[np.float32]]):
+    """An arm, a goal image and a look. The reward is minus the true distance to the goal.
+
+    `info` holds `distance`, `state`, and the two points that the distance compares: `achieved`
+    and `desired`. An episode depends on its seed, its domain and its actions, and nothing else.
+
+    Args:
+        domain: A name such as `test/0`, or `{"background": FILE_OR_FOLDER, "table": FILE}`.
+        horizon: Steps until the episode is truncated. Left out: the paper's.
+        pixels: If false, observe `state`, `achieved` and `desired`, and render nothing.
+        render_mode: With `rgb_array`, `render` returns the current frame.
+    """
+
+    metadata = {"render_modes": ["rgb_array"], "render_fps": 10}
+    physics_class: ClassVar[type[Physics]]
+    settings_class: ClassVar[type[SawyerSettings]]
+    _fast_rendering = True
+
+    def __init__(
+        self,
+        domain: str | Mapping[str, Any] | OwnLook = "train/0",
+        horizon: int | None = None,
+        pixels: bool = True,
+        render_mode: str | None = None,
+    ) -> None:
+        values = {} if horizon is None else {"horizon": horizon}
+        self.horizon = validate(self.settings_class, values).horizon
+        self.render_mode = render_mode
+        self.physics = self.physics_class()
+        self._pixels = pixels
+        look = self.settings_class.look(domain)
+        self._backdrops = background(look.background)
+        self._textures = {"table": texture(look.table), "box": texture(look.box)}
+        self._steps = self._first_backdrop = 0
+        self.action_space = spaces.Box(-1, 1, (self.physics.action_size,), np.float32)
+        self.observation_space = self._observation_space()
+
+    def reset(
+        self, *, seed: int | None = None, options: dict[str, Any] | None = None
+    ) -> tuple[Observation, Info]:
+        """Draw a goal, and return to the start."""
+        super().reset(seed=seed)
+        # Floats, since drawing integers would use up the stream differently in each domain.
+        phases = (self.np_random.random(2) * len(self._backdrops)).astype(int)
+        self.physics.reset()
+        self.physics.pose_goal(self.np_random)
+        self._desired = self.physics.achieved()
+        self._goal = self._frame(phases[0]) if self._pixels else self._desired
+        self.physics.reset()
+        self._steps, self._first_backdrop = 0, int(phases[1])
+        return self._observe()
+
+    def step(self, action: ArrayLike) -> tuple[Observation, float, bool, bool, Info]:
+        """Take an action. Values beyond ±1 are clipped."""
+        values = np.asarray(action, np.float64)
+        if values.shape != self.action_space.shape or not np.isfinite(values).all():
+            raise InputError(
+                f"The action {action!r} does not fit: give {self.physics.action_size} finite "
+                "numbers in [-1, 1]."
+            )
+        self.physics.step(np.minimum(np.maximum(values, -1), 1))
+        self._steps += 1
+        observation, info = self._observe()
+        return observation, -info["distance"], False, self._steps >= self.horizon, info
+
+    def render(self) -> Any:
+        """Return the current frame, if `render_mode` asks for it."""
+        return self._frame(self._first_backdrop + self._steps) if self.render_mode else None
+
+    def _observe(self) -> tuple[Observation, Info]:
+        state, achieved = self.physics.state(), self.physics.achieved()
+        gap = achieved - self._desired
+        info = {
+            "distance": float(gap @ gap) ** 0.5,
+            "state": state,
+            "achieved": achieved,
+            "desired": self._desired.copy(),
+        }
+        if self._pixels:
+            state = achieved = self._frame(self._first_backdrop + self._steps)
+        observation = {"observation": state, "achieved_goal": achieved, "desired_goal": self._goal}
+        return {key: value.copy() for key, value in observation.items()}, info
+
+    def _frame(self, time: int) -> Frames:
+        camera = shared_camera(self.physics.scene, self._fast_rendering)
+        backdrop = self._backdrops[time % len(self._backdrops)]
+        return camera.draw(self.physics.data, backdrop, self._textures)
+
+    def _observation_space(self) -> spaces.Dict:
+        def space(vector: NDArray[np.float64]) -> spaces.Box:
+            if self._pixels:
+                return spaces.Box(0, 255, (FRAME_SIZE, FRAME_SIZE, 3), np.uint8)
+            return spaces.Box(-2, 2, vector.shape, np.float64)
+
+        state, goal = self.physics.state(), self.physics.achieved()
+        return spaces.Dict(
+            observation=space(state), achieved_goal=space(goal), desired_goal=space(goal)
+        )

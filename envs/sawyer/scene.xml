@@ -1,0 +1,85 @@
+<!-- The arm and table that all four tasks share. A task fills in the names that follow a dollar. -->
+<mujoco model="sawyer">
+  <compiler angle="radian"/>
+  <size memory="256K"/>
+  <option timestep="$timestep" integrator="implicitfast" cone="elliptic" impratio="10"/>
+  <statistic extent="1"/>
+
+  <visual>
+    <global offwidth="48" offheight="48"/>
+    <headlight ambient=".45 .45 .45" diffuse=".25 .25 .25" specular="0 0 0"/>
+    <map znear=".05" zfar="5"/>
+  </visual>
+
+  <asset>
+    <texture name="table" type="2d" builtin="flat" width="128" height="128"/>
+    <material name="table" texture="table" specular="0"/>
+    <texture name="box" type="2d" builtin="flat" width="128" height="128"/>
+    <material name="box" texture="box" specular="0"/>
+  </asset>
+
+  <!-- Group 3 is never drawn. Only tools, objects and the table collide. -->
+  <default>
+    <geom contype="0" conaffinity="0"/>
+    <default class="arm">
+      <joint axis="0 0 1" armature=".1" damping=".5"/>
+      <geom type="capsule" rgba=".85 .08 .08 1" density="300"/>
+    </default>
+    <default class="tool">
+      <geom contype="1" conaffinity="0" rgba=".1 1 .15 1" density="300"/>
+    </default>
+    <default class="object">
+      <geom contype="2" conaffinity="1" rgba=".05 .2 1 1"/>
+    </default>
+  </default>
+
+  <worldbody>
+    <light directional="true" pos="0 0 2" dir="-.3 -.2 -1" diffuse=".45 .45 .45" specular="0 0 0"/>
+    <camera $camera/>
+    <geom name="table" type="plane" pos="0 .65 0" size=".42 .32 1" material="table"
+          conaffinity="2"/>
+    <body name="target" mocap="true"/>
+
+    <body name="link0" pos="0 0 .08" childclass="arm" gravcomp="1">
+      <joint range="-3.05 3.05"/>
+      <geom fromto="0 0 -.4 0 0 .22" size=".08" rgba=".2 .2 .22 1"/>
+      <body name="link1" pos=".081 .05 .237" quat=".5 -.5 .5 .5" gravcomp="1">
+        <joint range="-3.81 2.27"/>
+        <geom fromto="0 0 -.03 0 0 .1425" size=".065"/>
+        <body name="link2" pos="0 -.14 .1425" quat=".707 .707 0 0" gravcomp="1">
+          <!-- The spring settles the one freedom that the weld leaves: a hand has one pose. -->
+          <joint range="-3.04 3.04" stiffness="200" damping="2"/>
+          <geom fromto="0 0 -.14 0 0 .26" size=".055"/>
+          <body name="link3" pos="0 -.042 .26" quat=".707 -.707 0 0" gravcomp="1">
+            <joint range="-3.04 3.04"/>
+            <geom fromto="0 0 .04 0 0 -.1265" size=".055" rgba=".2 .2 .22 1"/>
+            <body name="link4" pos="0 -.125 -.1265" quat=".707 .707 0 0" gravcomp="1">
+              <joint range="-2.976 2.976"/>
+              <geom fromto="0 0 -.125 0 0 .275" size=".045"/>
+              <body name="link5" pos="0 .031 .275" quat=".707 -.707 0 0" gravcomp="1">
+                <joint range="-2.976 2.976"/>
+                <geom fromto="0 0 -.03 0 0 .1053" size=".043" rgba=".2 .2 .22 1"/>
+                <body name="link6" pos="0 -.11 .1053" quat=".0616 .0616 -.7044 .7044" gravcomp="1">
+                  <joint range="-4.712 4.712"/>
+                  <geom fromto="0 0 -.11 0 0 .02" size=".04"/>
+                  <!-- Turned over, so that a hand pointing down has the world's axes. -->
+                  <body name="hand" pos="0 0 .1445" quat="0 1 0 0" gravcomp="1">
+                    $tool
+                  </body>
+                </body>
+              </body>
+            </body>
+          </body>
+        </body>
+      </body>
+    </body>
+
+    $objects
+  </worldbody>
+
+  <equality>
+    <weld body1="target" body2="hand" relpose="0 0 0 1 0 0 0" solref="$weld" solimp=".99 .99 .001"/>
+  </equality>
+
+  $extras
+</mujoco>

@@ -1,0 +1,168 @@
+"""Read a user's image, folder of images or video, however it was saved."""
+
+import functools
+import itertools
+import re
+import warnings
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+
+import numpy as np
+from PIL import Image, ImageOps, ImageSequence
+
+from blockrl.envs.errors import InputError
+from blockrl.envs.goal.contract import Frames
+
+MAX_PIXELS = 64_000_000
+"""A larger picture is refused from its header."""
+MAX_FRAMES = 1000
+"""Only this many frames of a video or folder are read."""
+
+_FORMATS = ("PNG", "JPEG", "BMP", "GIF", "TIFF", "WEBP", "PPM")
+_IMAGE_SUFFIXES = {
+    ".png",
+    ".jpg",
+    ".jpeg",
+    ".bmp",
+    ".gif",
+    ".tif",
+    ".tiff",
+    ".webp",
+    ".ppm",
+    ".pgm",
+}
+_VIDEO_SUFFIXES = {".mp4", ".m4v", ".mov", ".avi", ".mkv", ".webm", ".mpg", ".mpeg"}
+
+
+def read_picture(path: Path, size: int) -> Frames:
+    """Return an image's central square, [size, size, 3]."""
+    _require(path)
+    if path.is_dir() or path.suffix.lower() in _VIDEO_SUFFIXES:
+        raise InputError(f"{path} is a folder or a video, but a table is one image. Name an image.")
+    return _read((path,), size, 1, _stamp((path,)))[0]
+
+
+def read_frames(path: Path, size: int) -> Frames:
+    """Return an image, a video, or a folder's images by name, as [frames, size, size, 3]."""
+    _require(path)
+    files = _images_in(path) if path.is_dir() else (path,)
+    return _read(files, size, 1 if path.is_dir() else MAX_FRAMES, _stamp(files))
+
+
+def _require(path: Path) -> None:
+    if not (path.is_file() or path.is_dir()):
+        raise InputError(f"There is no file or folder {path}. Paths are relative to the spec.")
+
+
+def _stamp(files: tuple[Path, ...]) -> tuple[tuple[int, int], ...]:
+    return tuple((stat.st_mtime_ns, stat.st_size) for stat in map(Path.stat, files))
+
+
+@functools.lru_cache(maxsize=64)
+def _read(files: tuple[Path, ...], size: int, frames_a_file: int, stamp: object) -> Frames:
+    """Decode once for all of a domain's environments. `stamp` keeps edited files from the cache."""
+    frames: list[Frames] = []
+    for file in files:
+        reader = _video_frames if file.suffix.lower() in _VIDEO_SUFFIXES else _image_frames
+        with closing(reader(file, size)) as source:
+            frames.extend(itertools.islice(source, frames_a_file))
+    if not frames:
+        raise InputError(f"The video {files[0]} has no frames. Save it again as MP4.")
+    return np.stack(frames)
+
+
+def _images_in(folder: Path) -> tuple[Path, ...]:
+    try:
+        files = [
+            file
+            for file in folder.iterdir()
+            if file.suffix.lower() in _IMAGE_SUFFIXES and file.name[0] != "." and file.is_file()
+        ]
+    except OSError as error:
+        raise InputError(f"Cannot read the folder {folder}: {error.strerror}.") from None
+    if not files:
+        raise InputError(f"The folder {folder} holds no image. Put PNG or JPEG files in it.")
+    return tuple(sorted(files, key=_natural_order)[:MAX_FRAMES])
+
+
+def _natural_order(file: Path) -> tuple[str, str]:
+    """Put `frame2` before `frame10`."""
+    return re.sub(r"\d+", lambda digits: digits[0].zfill(20), file.name.lower()), file.name
+
+
+def _image_frames(path: Path, size: int) -> Iterator[Frames]:
+    with _decoding(path), Image.open(path, formats=_FORMATS) as image:
+        _check_pixels(path, *image.size)
+        image.draft(None, (4 * size, 4 * size))  # Lets JPEG skip most of its decoding.
+        # A camera's JPEG or TIFF may hold previews too. Those are not an animation.
+        animated = image.format in ("GIF", "PNG", "WEBP")
+        for frame in ImageSequence.Iterator(image) if animated else [image]:
+            yield _square(_as_rgb(ImageOps.exif_transpose(frame)), size)
+
+
+@contextmanager
+def _decoding(path: Path) -> Iterator[None]:
+    try:
+        with warnings.catch_warnings(action="ignore"):  # Our own pixel limit is the lower one.
+            yield
+    except InputError:
+        raise
+    except Image.DecompressionBombError:
+        raise _too_large(path) from None
+    except (OSError, ValueError, SyntaxError, EOFError) as error:
+        raise InputError(
+            f"Cannot read the image {path}: {getattr(error, 'strerror', None) or error}. "
+            "Save it as PNG or JPEG."
+        ) from None
+
+
+def _video_frames(path: Path, size: int) -> Iterator[Frames]:
+    try:
+        import imageio_ffmpeg
+    except ImportError:
+        raise InputError(
+            f"Reading the video {path} needs a codec. Run `pip install 'blockrl[video]'`, "
+            "or give a folder of its frames."
+        ) from None
+    shrink = f"crop='min(iw,ih)':'min(iw,ih)',scale={size}:{size}:flags=area"
+    stream = imageio_ffmpeg.read_frames(
+        str(path.resolve()),
+        input_params=["-protocol_whitelist", "file", "-max_pixels", str(MAX_PIXELS)],
+        output_params=["-vf", shrink, "-frames:v", str(MAX_FRAMES)],
+    )
+    try:
+        with closing(stream):
+            next(stream)  # The header.
+            for data in stream:
+                yield np.frombuffer(data, np.uint8).reshape(size, size, 3)
+    except (OSError, RuntimeError):
+        raise InputError(
+            f"Cannot read the video {path}. Save it as MP4, with at most {MAX_PIXELS:,} pixels "
+            "a frame."
+        ) from None
+
+
+def _check_pixels(path: Path, width: int, height: int) -> None:
+    if width * height > MAX_PIXELS:
+        raise _too_large(path)
+
+
+def _too_large(path: Path) -> InputError:
+    return InputError(f"The image {path} has more than {MAX_PIXELS:,} pixels. Shrink it.")
+
+
+def _as_rgb(image: Image.Image) -> Image.Image:
+    """Return 8-bit colour. Whatever is transparent shows white."""
+    if image.mode.startswith(("I", "F")):
+        # Pillow's own conversion clips deep greys at 255 instead of scaling them.
+        full_scale = 1 if image.mode == "F" else 65535
+        levels = np.nan_to_num(np.asarray(image, np.float32) * (255 / full_scale))
+        image = Image.fromarray(np.rint(levels.clip(0, 255)).astype(np.uint8))
+    if image.has_transparency_data:
+        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+    return image.convert("RGB")
+
+
+def _square(image: Image.Image, size: int) -> Frames:
+    return np.asarray(ImageOps.fit(image, (size, size), Image.Resampling.BILINEAR))
