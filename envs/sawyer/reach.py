@@ -12,10 +12,10 @@ class ReachPhysics(Physics):
     """Actions are x, y and z. The state is the hand's position."""
 
     scene = Scene(
-        camera=camera_at((0, 1.25, 0.5), (0, 0.65, 0.22), 52),
+        camera=camera_at((-0.56, 1.05, 0.58), (0, 0.62, 0.22), 51),
         tool="""
-            <geom type="capsule" fromto="0 0 .03 0 0 .1" size=".03" rgba="1 1 1 1"/>
-            <geom class="tool" type="sphere" size=".048" contype="0"/>
+            <geom mesh="wrist" pos="0 0 .07" rgba="1 1 1 1"/>
+            <geom class="tool" type="sphere" size=".05" contype="0"/>
         """,
         timestep=0.02,
         weld=".04 .6",

@@ -6,9 +6,11 @@ import dataclasses
 import functools
 import string
 from importlib import resources
+from typing import Any
 
 import mujoco
 import numpy as np
+from numpy.typing import NDArray
 
 from blockrl.envs.goal.contract import FRAME_SIZE, Frames
 from blockrl.envs.rendering import new_gl_context
@@ -39,20 +41,30 @@ def camera_at(position: tuple[float, ...], target: tuple[float, ...], degrees: f
 def compiled(scene: Scene) -> mujoco.MjModel:
     """Return the model that every environment of a task shares. Nothing may change it."""
     template = string.Template((resources.files(__package__) / "scene.xml").read_text("utf-8"))
-    return mujoco.MjModel.from_xml_string(template.substitute(dataclasses.asdict(scene)))
+    return mujoco.MjModel.from_xml_string(
+        template.substitute(dataclasses.asdict(scene), rod=_rod())
+    )
+
+
+def _rod() -> str:
+    """Return the vertices of an eight-sided rod of radius and half-length 1, with blunt points."""
+    turn = np.linspace(0, 2 * np.pi, 8, endpoint=False)
+    rings = [f"{np.cos(angle):.4f} {np.sin(angle):.4f} {z}" for z in (-0.9, 0.9) for angle in turn]
+    return " ".join([*rings, "0 0 -1", "0 0 1"])
 
 
 class Camera:
-    """Draws a scene's states. It keeps nothing from one frame to the next but textures.
+    """Draws a scene's states. A frame never depends on the ones before it.
 
     Args:
         scene: What to draw.
-        fast: Draw with no multisampling or shadows, and with coarse curves. Otherwise keep
-            MuJoCo's defaults, which the benchmark compares with.
+        fast: Draw only what moves, with no multisampling and with coarse curves. Otherwise draw
+            the whole scene on MuJoCo's default settings, which the benchmark compares with.
     """
 
     def __init__(self, scene: Scene, fast: bool) -> None:
         self._model = model = copy.copy(compiled(scene))
+        self._redrawn = mujoco.mjtCatBit.mjCAT_DYNAMIC if fast else mujoco.mjtCatBit.mjCAT_ALL
         if fast:
             quality = model.vis.quality
             quality.offsamples, quality.shadowsize = 0, 0
@@ -69,33 +81,33 @@ class Camera:
         self._view = mujoco.MjvCamera()
         self._view.type, self._view.fixedcamid = mujoco.mjtCamera.mjCAMERA_FIXED, 0
         self._viewport = mujoco.MjrRect(0, 0, FRAME_SIZE, FRAME_SIZE)
-        self._colour = np.empty((FRAME_SIZE, FRAME_SIZE, 3), np.uint8)
-        self._depth = np.empty((FRAME_SIZE, FRAME_SIZE), np.float32)
         self._textures: dict[str, Frames] = {}
 
     def draw(self, data: mujoco.MjData, backdrop: Frames, textures: dict[str, Frames]) -> Frames:
-        """Return a new frame, with `backdrop` wherever the depth buffer shows nothing."""
+        """Return a new frame: the backdrop, what stands still, and in one render all that moves."""
         self._gl.make_current()
-        for surface, pixels in textures.items():
-            if self._textures.get(surface) is not pixels:
+        if any(self._textures.get(surface) is not pixels for surface, pixels in textures.items()):
+            for surface, pixels in textures.items():
                 self._upload(surface, pixels)
+            self._still, self._still_nearness = self._render(data, mujoco.mjtCatBit.mjCAT_STATIC)
+            self._still_mask = self._still_nearness > 0
+        moving, nearness = self._render(data, self._redrawn)
+        frame = backdrop.copy()
+        pixels = _whole_pixels(frame)[::-1]  # OpenGL's rows run upwards.
+        np.copyto(pixels, self._still, where=self._still_mask)
+        np.copyto(pixels, moving, where=nearness > self._still_nearness)
+        return frame
+
+    def _render(self, data: mujoco.MjData, category: int) -> tuple[NDArray[Any], NDArray[Any]]:
+        """Return the pixels and the depth buffer, which is 0 where nothing is drawn."""
+        colour = np.empty((FRAME_SIZE, FRAME_SIZE, 3), np.uint8)
+        nearness = np.empty((FRAME_SIZE, FRAME_SIZE), np.float32)
         mujoco.mjv_updateScene(
-            self._model,
-            data,
-            self._options,
-            None,
-            self._view,
-            mujoco.mjtCatBit.mjCAT_ALL,
-            self._geoms,
+            self._model, data, self._options, None, self._view, category, self._geoms
         )
         mujoco.mjr_render(self._viewport, self._geoms, self._context)
-        mujoco.mjr_readPixels(self._colour, self._depth, self._viewport, self._context)
-        frame = backdrop.copy()
-        # One element a pixel makes the masked copy several times faster. OpenGL's rows run upwards.
-        np.copyto(
-            frame.view("V3")[::-1, :, 0], self._colour.view("V3")[..., 0], where=self._depth > 0
-        )
-        return frame
+        mujoco.mjr_readPixels(colour, nearness, self._viewport, self._context)
+        return _whole_pixels(colour), nearness
 
     def _upload(self, surface: str, pixels: Frames) -> None:
         texture = self._model.texture(surface)
@@ -108,6 +120,11 @@ class Camera:
         self._gl.make_current()
         self._context.free()
         self._gl.free()
+
+
+def _whole_pixels(frame: Frames) -> NDArray[Any]:
+    """Return a view with one element a pixel, which makes masked copies several times faster."""
+    return frame.view("V3")[..., 0]
 
 
 @functools.cache

@@ -16,6 +16,15 @@
     <material name="table" texture="table" specular="0"/>
     <texture name="box" type="2d" builtin="flat" width="128" height="128"/>
     <material name="box" texture="box" specular="0"/>
+    <!-- A capsule takes three draw calls, and a mesh one. -->
+    <mesh name="link0" vertex="$rod" scale=".084 .084 .374" smoothnormal="true"/>
+    <mesh name="link1" vertex="$rod" scale=".068 .068 .138" smoothnormal="true"/>
+    <mesh name="link2" vertex="$rod" scale=".058 .058 .244" smoothnormal="true"/>
+    <mesh name="link3" vertex="$rod" scale=".064 .064 .127" smoothnormal="true"/>
+    <mesh name="link4" vertex="$rod" scale=".047 .047 .236" smoothnormal="true"/>
+    <mesh name="link5" vertex="$rod" scale=".052 .052 .102" smoothnormal="true"/>
+    <mesh name="link6" vertex="$rod" scale=".042 .042 .097" smoothnormal="true"/>
+    <mesh name="wrist" vertex="$rod" scale=".032 .032 .04" smoothnormal="true"/>
   </asset>
 
   <!-- Group 3 is never drawn. Only tools, objects and the table collide. -->
@@ -23,7 +32,7 @@
     <geom contype="0" conaffinity="0"/>
     <default class="arm">
       <joint axis="0 0 1" armature=".1" damping=".5"/>
-      <geom type="capsule" rgba=".85 .08 .08 1" density="300"/>
+      <geom type="mesh" rgba=".85 .08 .08 1" density="300"/>
     </default>
     <default class="tool">
       <geom contype="1" conaffinity="0" rgba=".1 1 .15 1" density="300"/>
@@ -34,7 +43,8 @@
   </default>
 
   <worldbody>
-    <light directional="true" pos="0 0 2" dir="-.3 -.2 -1" diffuse=".45 .45 .45" specular="0 0 0"/>
+    <light directional="true" pos="0 0 2" dir=".3 -.4 -1" diffuse=".45 .45 .45" specular="0 0 0"
+           castshadow="false"/>
     <camera $camera/>
     <geom name="table" type="plane" pos="0 .65 0" size=".42 .32 1" material="table"
           conaffinity="2"/>
@@ -42,26 +52,26 @@
 
     <body name="link0" pos="0 0 .08" childclass="arm" gravcomp="1">
       <joint range="-3.05 3.05"/>
-      <geom fromto="0 0 -.4 0 0 .22" size=".08" rgba=".2 .2 .22 1"/>
+      <geom mesh="link0" pos="0 0 -.090" rgba=".2 .2 .22 1"/>
       <body name="link1" pos=".081 .05 .237" quat=".5 -.5 .5 .5" gravcomp="1">
         <joint range="-3.81 2.27"/>
-        <geom fromto="0 0 -.03 0 0 .1425" size=".065"/>
+        <geom mesh="link1" pos="0 0 .056"/>
         <body name="link2" pos="0 -.14 .1425" quat=".707 .707 0 0" gravcomp="1">
           <!-- The spring settles the one freedom that the weld leaves: a hand has one pose. -->
           <joint range="-3.04 3.04" stiffness="200" damping="2"/>
-          <geom fromto="0 0 -.14 0 0 .26" size=".055"/>
+          <geom mesh="link2" pos="0 0 .060"/>
           <body name="link3" pos="0 -.042 .26" quat=".707 -.707 0 0" gravcomp="1">
             <joint range="-3.04 3.04"/>
-            <geom fromto="0 0 .04 0 0 -.1265" size=".055" rgba=".2 .2 .22 1"/>
+            <geom mesh="link3" pos="0 0 -.043" rgba=".2 .2 .22 1"/>
             <body name="link4" pos="0 -.125 -.1265" quat=".707 .707 0 0" gravcomp="1">
               <joint range="-2.976 2.976"/>
-              <geom fromto="0 0 -.125 0 0 .275" size=".045"/>
+              <geom mesh="link4" pos="0 0 .075"/>
               <body name="link5" pos="0 .031 .275" quat=".707 -.707 0 0" gravcomp="1">
                 <joint range="-2.976 2.976"/>
-                <geom fromto="0 0 -.03 0 0 .1053" size=".043" rgba=".2 .2 .22 1"/>
+                <geom mesh="link5" pos="0 0 .038" rgba=".2 .2 .22 1"/>
                 <body name="link6" pos="0 -.11 .1053" quat=".0616 .0616 -.7044 .7044" gravcomp="1">
                   <joint range="-4.712 4.712"/>
-                  <geom fromto="0 0 -.11 0 0 .02" size=".04"/>
+                  <geom mesh="link6" pos="0 0 -.045"/>
                   <!-- Turned over, so that a hand pointing down has the world's axes. -->
                   <body name="hand" pos="0 0 .1445" quat="0 1 0 0" gravcomp="1">
                     $tool
