@@ -1,0 +1,94 @@
+"""The lava crossing in batches: one cached view a state, with new noise on every frame."""
+
+from dataclasses import dataclass
+from functools import lru_cache
+
+import numpy as np
+from gymnasium.spaces import Box
+from numpy.typing import NDArray
+
+from blockrl.envs.discrete.contract import Flags, Indices, Truth
+from blockrl.envs.discrete.tabular import TabularTask, draw_slips, random_bits
+from blockrl.envs.lava.layout import lava_map, lava_simulator
+from blockrl.envs.lava.settings import LavaSettings
+from blockrl.envs.loading import load
+
+VIEW_SHAPE = (56, 56, 3)
+NOISE_LOW, NOISE_HIGH = 50, 150
+# MiniGrid's colours for unseen cells and for visible floor.
+_BACKGROUND = ((0, 0, 0), (76, 76, 76))
+_LEVELS = NOISE_HIGH - NOISE_LOW + 1
+# So many frames' temporaries stay in the processor's cache.
+_FRAMES_AT_ONCE = 16
+
+
+class LavaTask(TabularTask):
+    """The crossing. Its perturbation differs from state to state, but not from step to step."""
+
+    def __init__(self, settings: LavaSettings, rng: np.random.Generator | None = None) -> None:
+        """Draw the instance's perturbation, or one from `rng` if that is given."""
+        self._settings = settings
+        simulator = lava_simulator(lava_map(settings.height), settings.horizon)
+        shape = simulator.rewards.shape
+        slips = draw_slips(rng or np.random.default_rng(settings.instance or 0), shape[1:])
+        slip_chance = np.broadcast_to(settings.eta, shape[:2])
+        truth = Truth(simulator, settings.eta, slip_chance, np.broadcast_to(slips, shape))
+        super().__init__(truth, Box(0, 255, VIEW_SHAPE, np.uint8), lockstep=256)
+
+    def emit(self, step: int, states: Indices, rng: np.random.Generator) -> NDArray[np.uint8]:
+        """Return a noisy view of each state."""
+        looks = _looks(self._settings.height)
+        shown = looks.of_state[states]
+        frames = np.empty((len(states), *VIEW_SHAPE), dtype=np.uint8)
+        for first in range(0, len(states), _FRAMES_AT_ONCE):
+            rows = slice(first, first + _FRAMES_AT_ONCE)
+            part = frames[rows]
+            _fill_with_noise(part.reshape(2, -1), rng)
+            part &= looks.background[shown[rows]]
+            part += looks.darkest[shown[rows]]
+        return frames
+
+    def randomised(self, rng: np.random.Generator) -> "LavaTask":
+        """Return the same map and views with a new perturbation."""
+        return LavaTask(self._settings, rng)
+
+    def look_alike_states(self) -> Flags:
+        """Return the states with two successors that no view tells apart, which TASID forbids."""
+        successors = self.facts.simulator.successors[0]
+        looks = _looks(self._settings.height).of_state[successors]
+        differ = successors[:, :, None] != successors[:, None, :]
+        confusable: Flags = (differ & (looks[:, :, None] == looks[:, None, :])).any(axis=(1, 2))
+        return confusable
+
+
+def _fill_with_noise(halves: NDArray[np.uint8], rng: np.random.Generator) -> None:
+    """Write numbers below `_LEVELS`. Random bits are the main cost, so 16 of them give two."""
+    bits = random_bits(rng, halves.shape[1:], np.uint16)
+    halves[0] = bits // -(-(1 << 16) // _LEVELS)
+    # NumPy vectorises division by a constant, but not the remainder.
+    halves[1] = bits - bits // _LEVELS * _LEVELS
+
+
+@dataclass(frozen=True)
+class _Looks:
+    """The distinct noisy views."""
+
+    of_state: Indices
+    darkest: NDArray[np.uint8]
+    """Each view with the least noise."""
+    background: NDArray[np.uint8]
+    """255 where a view is noisy, and 0 elsewhere."""
+
+
+@lru_cache(maxsize=2)
+def _looks(height: int) -> _Looks:
+    # MiniGrid loads pygame, which a learner that needs only the facts can do without.
+    views = load("blockrl.envs.lava.world:clean_views")(height)
+    noisy = np.any([(views == colour).all(axis=-1, keepdims=True) for colour in _BACKGROUND], 0)
+    # No drawn pixel is black any more, so black can stand for noise while views are compared.
+    drawn = np.where(noisy, np.uint8(0), views)
+    firsts: dict[bytes, int] = {}
+    same_as = [firsts.setdefault(view.tobytes(), state) for state, view in enumerate(drawn)]
+    distinct, of_state = np.unique(same_as, return_inverse=True)
+    background = np.repeat(noisy[distinct], 3, axis=-1).astype(np.uint8)
+    return _Looks(of_state, drawn[distinct] + NOISE_LOW * background, 255 * background)
