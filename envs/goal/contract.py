@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Literal, Protocol
 
 import numpy as np
+from gymnasium.spaces import Box, Dict
 from numpy.typing import NDArray
 
 Split = Literal["train", "validation", "test"]
@@ -24,6 +25,13 @@ class GoalFacts:
     """The environment's own, before it is resized to `FRAME_SIZE`."""
     domains: dict[Split, tuple[str, ...]]
     """Names alone, such as `train/0`."""
+
+    def spaces(self) -> tuple[Dict, Box]:
+        """Return the environment's own observation and action spaces."""
+        keys = ("observation", "achieved_goal", "desired_goal")
+        images = Dict({key: Box(0, 255, self.image_shape, np.uint8) for key in keys})
+        low, high = np.array([self.action_low, self.action_high], np.float32)
+        return images, Box(low, high)
 
 
 @dataclass(frozen=True)
