@@ -1,0 +1,5 @@
+"""PPO, the baseline that ignores the simulator, with optional randomised pretraining."""
+
+from blockrl.algorithms.core.lazy import rllib_names
+
+__getattr__ = rllib_names(__name__, "PPO", "PPOConfig")

@@ -1,0 +1,36 @@
+"""PPO's actor."""
+
+from typing import Any
+
+from torch import Tensor, nn
+
+from blockrl.algorithms.discrete.convolutions import convolutional_trunk
+from blockrl.algorithms.discrete.policy import DiscretePolicy, Memory
+
+
+class PPOPolicy(DiscretePolicy):
+    """Two ReLU layers, on top of a convolutional trunk for images. It remembers nothing.
+
+    Its scores are logits. Training samples from them; `act` takes the largest.
+    """
+
+    def __init__(self, description: dict[str, Any]) -> None:
+        super().__init__(description)
+        shape, hidden = self.shrinker.shape, description["hidden"]
+        self.trunk, features = convolutional_trunk(*shape) if len(shape) > 1 else (None, shape[0])
+        self.sizes = (features, hidden, hidden, self.actions)
+        self.layers = nn.ModuleList(map(nn.Linear, self.sizes, self.sizes[1:]))
+
+    def features(self, observations: Tensor) -> Tensor:
+        """Return what the first layer sees, [batch, sizes[0]]."""
+        if self.trunk is None:
+            return observations
+        images = observations.permute(0, 3, 1, 2).float()
+        in_bytes = self.shrinker.spec.dtype == "uint8"
+        features: Tensor = self.trunk(images / 127.5 - 1 if in_bytes else images)
+        return features
+
+    def forward(self, observations: Tensor, memory: Memory) -> tuple[Tensor, Memory]:
+        """Return the logits."""
+        first, second, last = self.layers
+        return last(second(first(self.features(observations)).relu_()).relu_()), {}

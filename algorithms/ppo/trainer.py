@@ -1,0 +1,132 @@
+"""PPO's learner."""
+
+from functools import cache
+from typing import Any
+
+import numpy as np
+import torch
+from threadpoolctl import ThreadpoolController
+from torch import Tensor
+from torch.nn import functional
+
+from blockrl.algorithms.core.method import Metrics
+from blockrl.algorithms.core.policy import Arrays
+from blockrl.algorithms.core.trainer import Trainer
+from blockrl.algorithms.discrete.policy import describe_target
+from blockrl.algorithms.ppo.losses import (
+    Coefficients,
+    Targets,
+    generalised_advantages,
+    ppo_losses,
+    ppo_slope,
+)
+from blockrl.algorithms.ppo.networks import ActorCritic, ImageActorCritic
+from blockrl.algorithms.ppo.novelty import Novelty
+from blockrl.algorithms.ppo.perceptrons import Array, FlatAdam, as_array
+from blockrl.algorithms.ppo.policy import PPOPolicy
+from blockrl.algorithms.ppo.settings import PPOSettings
+from blockrl.envs.discrete.contract import DiscreteFacts
+
+
+class PPOTrainer(Trainer[PPOSettings, DiscreteFacts]):
+    """Learns from one batch of whole episodes at a time, and keeps none of them."""
+
+    policy: PPOPolicy
+
+    def __init__(self, settings: PPOSettings, facts: DiscreteFacts, device: torch.device) -> None:
+        super().__init__(settings, facts, device)
+        target = describe_target(facts, settings.image_size)
+        self.policy = PPOPolicy(target | {"hidden": settings.hidden})
+        kind = ActorCritic if self.policy.trunk is None else ImageActorCritic
+        self.networks = kind(self.policy, settings, device)
+        shape = self.policy.shrinker.shape
+        self.novelty = Novelty(shape, settings, device) if settings.bonus else None
+        self._coefficients = Coefficients(settings.clip, settings.value_weight, settings.entropy)
+
+    def update(self, batch: Arrays) -> Metrics:
+        """Learn from episodes that the current policy played, and return the losses."""
+        # numpy keeps a thread pool of its own, which gains nothing on products this small.
+        with _thread_pools().limit(limits=1, user_api="blas"), np.errstate(all="ignore"):
+            return {f"loss/{name}": float(loss) for name, loss in self.learn(batch).items()}
+
+    def learn(self, batch: Arrays) -> dict[str, Tensor]:
+        """Carry out `update`, without waiting for the device."""
+        episodes, steps = np.nonzero(np.arange(self.policy.horizon) < batch["lengths"][:, None])
+        rewards, losses = self._tensor(batch["rewards"][episodes, steps]), {}
+        if self.novelty is not None:
+            arrivals = self._tensor(batch["observations"][episodes, steps + 1])
+            errors = self._distil(self.novelty, arrivals)
+            rewards, losses["novelty"] = rewards + self.settings.bonus * errors, errors.mean()
+
+        rows = self.networks.rows(self._tensor(batch["observations"][episodes, steps]))
+        outputs = self.networks.predict(rows)
+        chosen = functional.one_hot(
+            self._tensor(batch["actions"][episodes, steps]), self.policy.actions
+        ).T
+        old_probabilities = (outputs[0].softmax(dim=0) * chosen).sum(dim=0)
+        values = outputs[1, 0]
+        advantages = self._advantages(rewards, values, steps, episodes)
+        standardised = (advantages - advantages.mean()) / (advantages.std(correction=0) + 1e-8)
+        table = torch.vstack([chosen, old_probabilities, standardised, advantages + values])
+        return losses | self._improve(rows, as_array(table))
+
+    def state_dict(self) -> dict[str, Any]:
+        """Return the weights and the optimisers."""
+        novelty = {} if self.novelty is None else {"novelty": self.novelty.state_dict()}
+        return {"networks": self.networks.adam.state_dict(), **novelty}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        """Take over a saved state."""
+        self.networks.adam.load_state_dict(state["networks"])
+        if self.novelty is not None:
+            self.novelty.load_state_dict(state["novelty"])
+
+    def _distil(self, novelty: Novelty, observations: Tensor) -> Tensor:
+        """Return the observations' novelty, and then train the predictor on them once."""
+        rows, embedding = novelty.observe(observations)
+        errors = novelty.errors(rows, embedding)
+        for part in self._minibatches(len(rows)):
+            novelty.backward(rows[part], embedding[:, part])
+            self._step(novelty.adam)
+        return errors
+
+    def _advantages(self, rewards: Tensor, values: Tensor, steps: Array, episodes: Array) -> Tensor:
+        """Return Â for flat rows, given each one's step and episode."""
+        shape = (2, int(steps.max()) + 1, int(episodes.max()) + 1)
+        padded, places = values.new_zeros(shape), (self._tensor(steps), self._tensor(episodes))
+        padded[0][places], padded[1][places] = rewards, values
+        gamma, decay = self.settings.gamma, self.settings.gae_lambda
+        return generalised_advantages(padded[0], padded[1], gamma, decay)[places]
+
+    def _improve(self, rows: Array, table: Array) -> dict[str, Tensor]:
+        """Run the epochs, and return the losses on one minibatch afterwards."""
+        networks = self.networks
+        for _ in range(self.settings.epochs):
+            parts = self._minibatches(len(rows))
+            for part in parts:
+                outputs = networks.forward(rows[part])
+                networks.backward(ppo_slope(outputs, _targets(table[:, part]), self._coefficients))
+                self._step(networks.adam)
+        outputs, sample = networks.predict(rows[parts[0]]), torch.as_tensor(table[:, parts[0]])
+        return ppo_losses(outputs[0], outputs[1, 0], _targets(sample), self._coefficients)
+
+    def _minibatches(self, count: int) -> list[Array]:
+        """Return this rank's rows of each minibatch in one shuffled pass."""
+        order, size = as_array(self._tensor(self.rng.permutation(count))), self.settings.minibatch
+        return [self.share(order[start : start + size]) for start in range(0, count, size)]
+
+    def _step(self, adam: FlatAdam) -> None:
+        self.average([adam.gradient])
+        adam.step()
+
+    def _tensor(self, array: Array) -> Tensor:
+        return torch.from_numpy(array).to(self.device)
+
+
+def _targets(table: Array) -> Targets:
+    return Targets(table[:-3], table[-3], table[-2], table[-1])
+
+
+@cache
+def _thread_pools() -> ThreadpoolController:
+    return ThreadpoolController()

@@ -1,0 +1,5 @@
+"""PPO with random network distillation: `ppo` with a novelty bonus."""
+
+from blockrl.algorithms.core.lazy import rllib_names
+
+__getattr__ = rllib_names(__name__, "PPORND", "PPORNDConfig")
