@@ -125,10 +125,9 @@ class Shrinker:
         down, across = self.block
         area = down * across
         if area > 1:
-            small = self.spec.dtype == "uint8" and down <= 256
-            images = _block_sums(images, 2, down, np.uint16 if small else np.float32)
-            images = _block_sums(images, 3, across, np.uint16 if self.dtype == "u1" else np.float32)
-            images = (images + area // 2) // area if self.dtype == "u1" else images / area
+            small = self.spec.dtype == "uint8" and area <= 256
+            images = _block_sums(images, down, across, np.uint16 if small else np.float32)
+            images = (images + area // 2) // area if self.dtype == "u1" else images / np.float32(area)
         channels_last = images.transpose(0, 2, 3, 1, 4).reshape(len(images), *self.shape)
         return channels_last.astype(self.dtype, copy=False)
 
@@ -139,11 +138,14 @@ def _image_layout(shape: tuple[int, ...]) -> tuple[int, int, int, int]:
     return math.prod(shape[:axis]), shape[axis], shape[axis + 1], math.prod(shape[axis + 2 :])
 
 
-def _block_sums(images: NDArray[Any], axis: int, block: int, dtype: type) -> NDArray[Any]:
-    """Sum runs of `block` entries along an axis. The last run may be shorter."""
-    before = (slice(None),) * axis
-    sums = images[(*before, slice(0, None, block))].astype(dtype)
-    for offset in range(1, block):
-        part = images[(*before, slice(offset, None, block))]
-        sums[(*before, slice(part.shape[axis]))] += part
-    return sums
+def _block_sums(images: NDArray[Any], down: int, across: int, dtype: type) -> NDArray[Any]:
+    """Sum [batch, leading, height, width, trailing] over blocks. Those at the edge may be cut."""
+    bands = images[:, :, ::down].astype(dtype)
+    for offset in range(1, down):
+        rows = images[:, :, offset::down]
+        bands[:, :, : rows.shape[2]] += rows
+    # Summing at every column and then dropping most is faster: the runs stay contiguous.
+    sums = bands.copy()
+    for offset in range(1, across):
+        sums[:, :, :, :-offset] += bands[:, :, :, offset:]
+    return sums.take(np.arange(0, sums.shape[3], across), axis=3)

@@ -122,10 +122,3 @@ def draw_slips(rng: np.random.Generator, shape: tuple[int, ...]) -> NDArray[np.f
     draws = rng.random(shape)
     slips: NDArray[np.float64] = draws / draws.sum(axis=-1, keepdims=True)
     return slips
-
-
-def random_bits(rng: np.random.Generator, shape: tuple[int, ...], dtype: type) -> NDArray[Any]:
-    """Return uniform unsigned integers, several times faster than `rng.integers` does."""
-    count = int(np.prod(shape))
-    words = rng.bit_generator.random_raw(-(-count * np.dtype(dtype).itemsize // 8))
-    return words.view(dtype)[:count].reshape(shape)

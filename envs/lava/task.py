@@ -1,14 +1,16 @@
 """The lava crossing in batches: one cached view a state, with new noise on every frame."""
 
+import math
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cache, lru_cache
 
 import numpy as np
 from gymnasium.spaces import Box
+from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
 from blockrl.envs.discrete.contract import Flags, Indices, Truth
-from blockrl.envs.discrete.tabular import TabularTask, draw_slips, random_bits
+from blockrl.envs.discrete.tabular import TabularTask, draw_slips
 from blockrl.envs.lava.layout import lava_map, lava_simulator
 from blockrl.envs.lava.settings import LavaSettings
 from blockrl.envs.loading import load
@@ -39,13 +41,17 @@ class LavaTask(TabularTask):
         """Return a noisy view of each state."""
         looks = _looks(self._settings.height)
         shown = looks.of_state[states]
+        windows = _noise_windows()
+        offsets = rng.integers(len(windows), size=(2, len(states)))
         frames = np.empty((len(states), *VIEW_SHAPE), dtype=np.uint8)
         for first in range(0, len(states), _FRAMES_AT_ONCE):
             rows = slice(first, first + _FRAMES_AT_ONCE)
-            part = frames[rows]
-            _fill_with_noise(part.reshape(2, -1), rng)
-            part &= looks.background[shown[rows]]
-            part += looks.darkest[shown[rows]]
+            noise = windows[offsets[0, rows]].reshape(-1, *VIEW_SHAPE)
+            noise += windows[offsets[1, rows]].reshape(noise.shape)
+            # The sum modulo `_LEVELS`: a byte that would be negative wraps to a large one.
+            np.minimum(noise, noise - _LEVELS, out=noise)
+            noise &= looks.background[shown[rows]]
+            np.add(noise, looks.darkest[shown[rows]], out=frames[rows])
         return frames
 
     def randomised(self, rng: np.random.Generator) -> "LavaTask":
@@ -61,12 +67,15 @@ class LavaTask(TabularTask):
         return confusable
 
 
-def _fill_with_noise(halves: NDArray[np.uint8], rng: np.random.Generator) -> None:
-    """Write numbers below `_LEVELS`. Random bits are the main cost, so 16 of them give two."""
-    bits = random_bits(rng, halves.shape[1:], np.uint16)
-    halves[0] = bits // -(-(1 << 16) // _LEVELS)
-    # NumPy vectorises division by a constant, but not the remainder.
-    halves[1] = bits - bits // _LEVELS * _LEVELS
+@cache
+def _noise_windows() -> NDArray[np.uint8]:
+    """Return every frame-sized window on one long row of uniform numbers below `_LEVELS`.
+
+    A frame's noise is the sum of two windows, modulo `_LEVELS`. It is uniform and independent
+    from pixel to pixel, has 3·10¹⁰ patterns, and costs a fraction of drawing every byte.
+    """
+    numbers = np.random.default_rng(0).integers(_LEVELS, size=1 << 18, dtype=np.uint8)
+    return sliding_window_view(numbers, math.prod(VIEW_SHAPE))
 
 
 @dataclass(frozen=True)

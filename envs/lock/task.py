@@ -1,6 +1,8 @@
 """The combination lock: its simulator, its perturbation and its observations."""
 
+import math
 from functools import cache
+from typing import Any
 
 import numpy as np
 from gymnasium.spaces import Box
@@ -9,7 +11,7 @@ from scipy.linalg import hadamard
 from scipy.special import ndtri
 
 from blockrl.envs.discrete.contract import Indices, Simulator, Truth
-from blockrl.envs.discrete.tabular import TabularTask, draw_slips, random_bits
+from blockrl.envs.discrete.tabular import TabularTask, draw_slips
 from blockrl.envs.lock.settings import LockSettings
 
 ACTIONS = 10
@@ -48,12 +50,12 @@ class LockTask(TabularTask):
     def emit(self, step: int, states: Indices, rng: np.random.Generator) -> NDArray[np.float32]:
         """Return an observation of each state, after `step` steps."""
         count, distractors = len(states), self._settings.distractors
-        bits = random_bits(rng, (count, len(self._mixing)), np.uint16)
+        bits = _random_bits(rng, (count, len(self._mixing)), np.uint16)
         unmixed = _noise_table().take(bits, mode="wrap")
         unmixed[np.arange(count), self._codes[step][states]] += 1
         unmixed[:, self._codes.shape[1] + step] += 1
         if distractors:
-            coins = random_bits(rng, (count, distractors), np.uint8) & 1
+            coins = _random_bits(rng, (count, distractors), np.uint8) & 1
             unmixed[:, self._first_distractor :] += coins
         return unmixed @ self._mixing
 
@@ -96,3 +98,10 @@ def _noise_table() -> NDArray[np.float32]:
 def _hadamard(size: int) -> NDArray[np.float32]:
     matrix: NDArray[np.float32] = hadamard(size, dtype=np.float32)
     return matrix
+
+
+def _random_bits(rng: np.random.Generator, shape: tuple[int, ...], dtype: type) -> NDArray[Any]:
+    """Return uniform unsigned integers, several times faster than `rng.integers` does."""
+    count = math.prod(shape)
+    words = rng.bit_generator.random_raw(-(-count * np.dtype(dtype).itemsize // 8))
+    return words.view(dtype)[:count].reshape(shape)
