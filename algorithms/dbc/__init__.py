@@ -1,0 +1,5 @@
+"""DBC: deep bisimulation for control (Zhang et al., 2021), given a goal."""
+
+from blockrl.algorithms.core.lazy import rllib_names
+
+__getattr__ = rllib_names(__name__, "DBC", "DBCConfig")

@@ -1,0 +1,83 @@
+"""What a run will take, from a few seconds of its work on a throwaway crew."""
+
+import math
+import time
+from collections.abc import Callable
+
+from blockrl.algorithms.core.method import Cost
+from blockrl.algorithms.core.settings import Stop
+from blockrl.algorithms.goal.diagnostics import progress_states
+from blockrl.algorithms.goal.plan import Round, buffer_layout, plan_round
+from blockrl.algorithms.goal.sampling import GoalCrew, collect
+from blockrl.algorithms.goal.scoring import domain_names
+from blockrl.envs.goal.contract import FRAME_SIZE
+
+_TIMED_UPDATES = 5
+_TIMED_EPISODES = 4
+
+
+def seconds(work: Callable[[], object]) -> float:
+    """Return the time that `work` takes."""
+    started = time.perf_counter()
+    work()
+    return time.perf_counter() - started
+
+
+class Meter:
+    """Counts a run's epochs and frames, and times its sampling. That also fills the buffers."""
+
+    def __init__(self, crew: GoalCrew, stop: Stop) -> None:
+        self._crew = crew
+        self._layout = layout = buffer_layout(crew.settings, crew.facts)
+        self._warmup = plan_round(crew.settings, crew.facts, warmup=True)
+        self._epoch = plan_round(crew.settings, crew.facts)
+        self.epochs = self._count_epochs(stop)
+
+        episodes = _TIMED_EPISODES * layout.domains
+        sample = Round(episodes, min(self._epoch.aligned, 1), episodes * layout.horizon)
+        collect(crew, sample, random=True)  # Untimed: it makes the environments.
+        before = crew.progress.env_steps
+        self._step = seconds(lambda: collect(crew, sample)) / (crew.progress.env_steps - before)
+        self.frames_now = min(crew.progress.env_steps, layout.domains * layout.replay_steps)
+
+    def frames_after(self, epochs: int) -> int:
+        """Return the steps in replay after so many epochs."""
+        capacity = self._layout.domains * self._layout.replay_steps
+        return min(self._warmup.steps + epochs * self._epoch.steps, capacity)
+
+    def each(self, fit: Callable[[int], object]) -> float:
+        """Return the seconds of one of `fit`'s updates."""
+        fit(1)
+        return seconds(lambda: fit(_TIMED_UPDATES)) / _TIMED_UPDATES
+
+    def cost(self, learning: float) -> Cost:
+        """Return the run's cost, given the seconds that its updates will take."""
+        crew, layout = self._crew, self._layout
+        settings, horizon = crew.settings, layout.horizon
+        progress = settings.progress_episodes * horizon + 2 * progress_states(crew)
+        final = settings.eval_episodes * horizon + 2 * settings.ler_states
+        scored = (self.epochs // settings.eval_every * progress + final) * (
+            len(domain_names(crew.facts)) + 1
+        )
+        steps = self._warmup.steps + self.epochs * self._epoch.steps
+
+        explored = self._warmup.explored + self.epochs * self._epoch.explored
+        sequences = self._warmup.aligned + self.epochs * self._epoch.aligned
+        explored = min(explored, layout.domains * math.ceil(layout.replay_steps / horizon))
+        sequences = min(sequences, math.ceil(layout.aligned_steps / layout.aligned_length))
+        frames = explored * (horizon + 2) + sequences * layout.domains * (layout.aligned_length + 2)
+        held = frames * FRAME_SIZE**2 * 3
+        weights = crew.learner.bytes_beside_frames()
+        return Cost(learning + (steps + scored) * self._step, held, held + weights)
+
+    def _count_epochs(self, stop: Stop) -> int:
+        def episodes(plan: Round) -> int:
+            return plan.explored + plan.aligned * self._layout.domains
+
+        limits = (
+            (stop.iterations, 0, 1),
+            (stop.env_steps, self._warmup.steps, self._epoch.steps),
+            (stop.episodes, episodes(self._warmup), episodes(self._epoch)),
+        )
+        counts = [math.ceil((limit - first) / each) for limit, first, each in limits if limit]
+        return max(min(counts, default=1), 1)

@@ -1,0 +1,100 @@
+"""What a run shows of itself: scores as it goes, t-SNE, reconstructions, and the policy at work."""
+
+import csv
+import io
+
+import numpy as np
+from PIL import Image
+
+from blockrl.algorithms.core.method import Metrics, Score
+from blockrl.algorithms.goal.sampling import GoalCrew
+from blockrl.algorithms.goal.scoring import Latents, Survey, columns, survey
+from blockrl.algorithms.goal.video import tile
+from blockrl.envs.goal.contract import SPLITS, Frames, GoalFacts
+
+_STATES_AN_EPISODE = 8
+_TSNE_STATES = 64
+_RECONSTRUCTED = 12
+_GIF_FRAMES = 17
+
+
+def monitor(crew: GoalCrew) -> Metrics:
+    """Score the policy briefly, and draw the pictures, in the epochs where that is due."""
+    settings, done = crew.settings, crew.progress.iteration + 1
+    drawing = settings.diagnostics_every and done % settings.diagnostics_every == 0
+    if done % settings.eval_every and not drawing:
+        return {}
+    found = survey(crew, settings.progress_episodes, progress_states(crew))
+    if drawing:
+        _draw(crew, found)
+    return columns(found.score)
+
+
+def progress_states(crew: GoalCrew) -> int:
+    """Return the number of states behind the latent error rates of `progress.csv`."""
+    return int(min(crew.settings.ler_states, _STATES_AN_EPISODE * crew.settings.progress_episodes))
+
+
+def final_score(crew: GoalCrew) -> Score:
+    """Score the policy in full, and leave the last pictures."""
+    settings = crew.settings
+    drawing = settings.diagnostics_every > 0
+    found = survey(crew, settings.eval_episodes, settings.ler_states, film=drawing)
+    if drawing:
+        _draw(crew, found)
+        crew.files["policy.gif"] = _gif(tile(found.films))
+    return found.score
+
+
+def _draw(crew: GoalCrew, found: Survey) -> None:
+    crew.files.update(tsne_files(found.latents, crew.facts))
+    if (rows := crew.learner.reconstructions(_RECONSTRUCTED)) is not None:
+        sheet = np.concatenate([np.concatenate(list(row), axis=1) for row in rows])
+        file = io.BytesIO()
+        Image.fromarray(sheet.repeat(2, axis=0).repeat(2, axis=1)).save(file, "PNG")
+        crew.files["reconstructions.png"] = file.getvalue()
+
+
+def tsne_files(latents: dict[str, Latents], facts: GoalFacts) -> dict[str, bytes]:
+    """Return a t-SNE map of two training domains and an unseen one, as a table and a picture."""
+    # Imported here: they take seconds, and runners and learners never need them.
+    from matplotlib.figure import Figure
+
+    split_of = {name: split for split in SPLITS for name in facts.domains.get(split, ())}
+    unseen = facts.domains.get("test") or facts.domains.get("validation", ())
+    names = [*facts.domains["train"][:2], *unseen[:1]]
+    points = _tsne(np.concatenate([latents[name][:_TSNE_STATES] for name in names]))
+
+    table, picture = io.StringIO(), io.BytesIO()
+    writer = csv.writer(table, lineterminator="\n")
+    writer.writerow(["x", "y", "domain", "split"])
+    figure = Figure(figsize=(4, 4))
+    axes = figure.add_axes((0.02, 0.1, 0.96, 0.88), xticks=[], yticks=[])
+    for name, part, marker in zip(names, np.split(points, len(names)), "o+x", strict=False):
+        writer.writerows([f"{x:.4g}", f"{y:.4g}", name, split_of[name]] for x, y in part)
+        axes.plot(*part.T, marker, fillstyle="none", label=name)
+    figure.legend(loc="lower center", ncols=len(names), frameon=False)
+    figure.savefig(picture, format="png")
+    return {"tsne.csv": table.getvalue().encode(), "tsne.png": picture.getvalue()}
+
+
+def _tsne(latents: Latents) -> Latents:
+    from sklearn.manifold import TSNE
+
+    perplexity = min(30.0, len(latents) / 3)
+    # A random start: that from principal components divides by zero on a collapsed code.
+    tsne = TSNE(perplexity=perplexity, max_iter=500, init="random", method="exact", random_state=0)
+    return np.asarray(tsne.fit_transform(latents))
+
+
+def _gif(video: Frames) -> bytes:
+    steps = np.linspace(0, len(video) - 1, min(len(video), _GIF_FRAMES)).round().astype(int)
+    # One palette for all frames, so that a frame stores only the pixels that changed.
+    palette = Image.fromarray(video[0]).quantize(255, Image.Quantize.FASTOCTREE)
+    first, *rest = (
+        Image.fromarray(frame).quantize(palette=palette, dither=Image.Dither.NONE)
+        for frame in video[steps]
+    )
+    file = io.BytesIO()
+    first.save(file, "GIF", save_all=True, append_images=rest, duration=150, loop=0)
+    return file.getvalue()

@@ -1,0 +1,115 @@
+"""From frames to latents, and back. Frames are [batch, 48, 48, 3], in 0…255, of any type.
+
+That layout is channels-last, the fastest for these convolutions, and no layer leaves it.
+"""
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from blockrl.envs.goal.contract import FRAME_SIZE
+
+_MIN_LOG_VARIANCE = -6.907755278982137  # log 1e-3
+_BOTTLENECK = 3 * 3 * 64
+
+
+class _FirstLayer(nn.Conv2d):
+    """Convolves (frames / 255 − ½). Scaling the kernel instead saves two passes over a batch."""
+
+    def forward(self, frames: Tensor) -> Tensor:
+        assert self.bias is not None
+        bias = self.bias - 0.5 * self.weight.sum(dim=(1, 2, 3))
+        images = frames.float().permute(0, 3, 1, 2)
+        return functional.conv2d(images, self.weight / 255, bias, self.stride)
+
+
+class _Upsampling(nn.ConvTranspose2d):
+    """Adds its bias apart: oneDNN's own gradient for it costs as much as the whole layer."""
+
+    def forward(self, maps: Tensor) -> Tensor:  # type: ignore[override]
+        assert self.bias is not None
+        maps = functional.conv_transpose2d(maps, self.weight, None, self.stride)
+        return maps.add_(self.bias[:, None, None])
+
+
+def _flatten(maps: Tensor) -> Tensor:
+    return maps.permute(0, 2, 3, 1).flatten(1)
+
+
+def _keep_variance(module: nn.Module) -> None:
+    # torch's default shrinks the signal at each ReLU, which costs a short run its first minute.
+    for layer in module.modules():
+        if isinstance(layer, nn.Conv2d | nn.ConvTranspose2d) and layer.bias is not None:
+            nn.init.kaiming_uniform_(layer.weight, nonlinearity="relu")
+            nn.init.zeros_(layer.bias)
+
+
+class GaussianEncoder(nn.Module):
+    """The VAE's encoder, q(z|x). It is never told the domain."""
+
+    def __init__(self, latent_size: int) -> None:
+        super().__init__()
+        self.trunk = nn.Sequential(
+            _FirstLayer(3, 16, 5, stride=3),
+            nn.ReLU(inplace=True),
+            nn.Conv2d(16, 32, 3, stride=2),
+            nn.ReLU(inplace=True),
+            nn.Conv2d(32, 64, 3, stride=2),
+            nn.ReLU(inplace=True),
+        )
+        self.head = nn.Linear(_BOTTLENECK, 2 * latent_size)
+        _keep_variance(self.trunk)
+
+    def forward(self, frames: Tensor) -> Tensor:
+        """Return the means, [batch, latents]."""
+        return self.posterior(frames)[0]
+
+    def posterior(self, frames: Tensor) -> tuple[Tensor, Tensor]:
+        """Return the means and the log variances."""
+        mean, spread = self.head(_flatten(self.trunk(frames))).float().chunk(2, dim=-1)
+        return mean, _MIN_LOG_VARIANCE + spread.abs()
+
+
+class NormedEncoder(nn.Module):
+    """The encoder of DBC and MISA: four 3×3 convolutions, then a LayerNorm."""
+
+    def __init__(self, latent_size: int, channels: int) -> None:
+        super().__init__()
+        layers: list[nn.Module] = [_FirstLayer(3, channels, 3, stride=2), nn.ReLU(inplace=True)]
+        for _ in range(3):
+            layers += [nn.Conv2d(channels, channels, 3), nn.ReLU(inplace=True)]
+        side = (FRAME_SIZE - 3) // 2 + 1 - 3 * 2
+        self.trunk = nn.Sequential(*layers)
+        self.head = nn.Linear(channels * side * side, latent_size)
+        self.norm = nn.LayerNorm(latent_size)
+        _keep_variance(self.trunk)
+
+    def forward(self, frames: Tensor) -> Tensor:
+        """Return the latents, [batch, latents]."""
+        latents: Tensor = self.norm(self.head(_flatten(self.trunk(frames))).float())
+        return latents
+
+
+class Decoder(nn.Module):
+    """From a code to an image, [batch, 48, 48, 3] in about 0…1."""
+
+    def __init__(self, code_size: int) -> None:
+        super().__init__()
+        self.stem = nn.Linear(code_size, _BOTTLENECK)
+        self.trunk = nn.Sequential(
+            _Upsampling(64, 32, 3, stride=2),
+            nn.ReLU(inplace=True),
+            _Upsampling(32, 16, 3, stride=2),
+            nn.ReLU(inplace=True),
+        )
+        # A transposed convolution (kernel 6, stride 3) to 3 channels, with each three pixels of
+        # a row taken as one of 9 channels. The map is the same, and oneDNN is far faster at it.
+        self.pixels = nn.ConvTranspose2d(16, 9, (6, 2), stride=(3, 1), bias=False)
+        self.colour = nn.Parameter(torch.full((3,), 0.5))
+        _keep_variance(self.trunk)
+
+    def forward(self, codes: Tensor) -> Tensor:
+        """Return the images."""
+        maps = self.stem(codes).view(-1, 3, 3, 64).permute(0, 3, 1, 2)
+        rows = self.pixels(self.trunk(maps)).permute(0, 2, 3, 1).flatten(2).float()
+        return (rows + self.colour.repeat(FRAME_SIZE)).unflatten(2, (FRAME_SIZE, 3))

@@ -1,0 +1,65 @@
+"""How a budget of steps is cut into episodes and buffers.
+
+Settings that are given "a domain" count for each of the task's training domains. A run on the
+test domains shares the same totals among those.
+"""
+
+from dataclasses import dataclass
+
+from blockrl.algorithms.goal.buffer import Layout
+from blockrl.algorithms.goal.settings import GoalSettings
+from blockrl.envs.errors import InputError
+from blockrl.envs.goal.contract import GoalFacts
+
+
+@dataclass(frozen=True)
+class Round:
+    """One round of sampling."""
+
+    explored: int
+    """Episodes, over all domains."""
+    aligned: int
+    """Action sequences, each of which is played in every domain."""
+    steps: int
+
+
+def learning_domains(settings: GoalSettings, facts: GoalFacts) -> tuple[str, ...]:
+    """Return the domains whose frames the learner gets."""
+    if not (domains := facts.domains.get(settings.train_on, ())):
+        raise InputError(
+            f"algo.train_on is {settings.train_on!r}, but there is no such domain. "
+            f"Add one under env.domains.{settings.train_on}."
+        )
+    return domains
+
+
+def per_domain(amount: int, settings: GoalSettings, facts: GoalFacts) -> int:
+    """Return what each learning domain gets of `amount` a training domain."""
+    return max(amount * len(facts.domains["train"]) // len(learning_domains(settings, facts)), 1)
+
+
+def buffer_layout(settings: GoalSettings, facts: GoalFacts) -> Layout:
+    """Return the sizes of each learning domain's buffers."""
+    alignment = settings.alignment()
+    return Layout(
+        domains=len(learning_domains(settings, facts)),
+        horizon=facts.horizon,
+        replay_steps=per_domain(settings.replay_frames, settings, facts),
+        aligned_length=min(alignment.length, facts.horizon),
+        aligned_steps=per_domain(alignment.frames, settings, facts) if alignment.share else 0,
+    )
+
+
+def plan_round(settings: GoalSettings, facts: GoalFacts, *, warmup: bool = False) -> Round:
+    """Return an epoch's sampling, or the warm-up's, which is all aligned if any of it is."""
+    layout, share = buffer_layout(settings, facts), settings.alignment().share
+    steps = settings.warmup_steps * len(facts.domains["train"]) if warmup else settings.epoch_steps
+    sequence = layout.domains * layout.aligned_length
+    aligned = max(round(steps * (1 if warmup else share) / sequence), 1) if share else 0
+    explored = max(round((steps - aligned * sequence) / layout.horizon), 0)
+    if not aligned:
+        # Every domain needs an episode before the first update.
+        explored = max(explored, layout.domains if warmup else 1)
+    elif warmup:
+        explored = 0
+    return Round(explored, aligned, explored * layout.horizon + aligned * sequence)

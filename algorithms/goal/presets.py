@@ -1,0 +1,67 @@
+"""What a preset gives every goal method alike: environment steps, and the effort of scoring."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from blockrl.algorithms.core.settings import Preset, PresetName, Stop
+from blockrl.envs.settings import EnvSettings
+
+_TASKS = ("reach", "door", "push", "pickup")
+_SMOKE_EPOCHS = 3
+
+
+def by_task(env: EnvSettings, table: Mapping[str, tuple[Any, Any, Any, Any]]) -> dict[str, Any]:
+    """Return a task's column of values for Reach, Door, Push and Pickup.
+
+    A user's environment gets Reach's, whose budget is the smallest.
+    """
+    column = _TASKS.index(env.name) if env.name in _TASKS else 0
+    return {name: values[column] for name, values in table.items()}
+
+
+def goal_preset(name: PresetName, env: EnvSettings, own: Mapping[str, Any]) -> Preset:
+    """Return a method's `own` values on top of the shared ones."""
+    if name == "smoke":
+        shared, stop = _smoke(env), Stop(iterations=_SMOKE_EPOCHS)
+    else:
+        shared = by_task(env, _CPU_BUDGET if name == "cpu" else _PAPER_BUDGET)
+        stop = Stop(env_steps=shared.pop("env_steps"))
+        shared |= _CPU_SCORING if name == "cpu" else {}
+    return Preset({**shared, **own}, stop)
+
+
+_PAPER_BUDGET = {
+    "env_steps": (35_000, 150_000, 400_000, 280_000),
+    "warmup_steps": (2000, 3000, 3000, 3000),
+    "eval_every": (2, 5, 10, 10),
+}
+_CPU_BUDGET = {
+    "env_steps": (19_800, 39_600, 39_600, 39_600),
+    "warmup_steps": (3000, 6000, 6000, 6000),
+    "warmup_hold": (5, 5, 5, 5),
+    "epoch_steps": (900, 1800, 1800, 1800),
+}
+_CPU_SCORING = {
+    "eval_episodes": 48,
+    "ler_states": 256,
+    "eval_every": 2,
+    "progress_episodes": 8,
+    "diagnostics_every": 8,
+}
+
+
+def _smoke(env: EnvSettings) -> dict[str, Any]:
+    horizon = getattr(env, "horizon", 50)
+    return {
+        "warmup_steps": horizon,
+        "epoch_steps": 3 * horizon,
+        "replay_frames": 3 * horizon,
+        "latent_size": 4,
+        "hidden": (16, 16),
+        "sac_updates": 3,
+        "sac_batch": 12,
+        "eval_episodes": 1,
+        "ler_states": 3,
+        "eval_every": _SMOKE_EPOCHS,
+        "progress_episodes": 1,
+    }

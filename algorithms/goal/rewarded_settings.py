@@ -1,0 +1,56 @@
+"""The settings that DBC and MISA share."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from pydantic import Field
+
+from blockrl.algorithms.core.settings import Preset, PresetName
+from blockrl.algorithms.goal.presets import by_task, goal_preset
+from blockrl.algorithms.goal.settings import GoalSettings, Width
+from blockrl.envs.settings import EnvSettings
+
+_PAPER = {
+    "replay_frames": 50_000,
+    "latent_size": 50,
+    "hidden": (1024, 1024),
+    "sac_updates": 900,
+    "sac_batch": 128,
+    "tau": 0.01,
+    "initial_temperature": 0.1,
+}
+_CPU = {
+    "latent_size": 16,
+    "channels": 8,
+    "model_width": 128,
+    "hidden": (128, 128),
+    "sac_batch": 48,
+    "discount": 0.9,
+    "tau": 0.02,
+    "initial_temperature": 0.01,
+}
+_SMOKE = {"channels": 2, "model_width": 8}
+
+
+class RewardedSettings(GoalSettings):
+    """A method that learns its encoder with SAC, from the true distance."""
+
+    channels: int = Field(32, ge=1, le=256)
+    """Channels in each of the encoder's four convolutions."""
+    model_width: Width = 512
+    """The hidden layer of the dynamics and of the other heads."""
+
+
+def rewarded_preset(
+    name: PresetName,
+    env: EnvSettings,
+    paper: Mapping[str, tuple[Any, Any, Any, Any]],
+    cpu: Mapping[str, tuple[Any, Any, Any, Any]],
+) -> Preset:
+    """Return a preset, given a method's own values for each task."""
+    values: dict[str, dict[str, Any]] = {
+        "smoke": _SMOKE,
+        "cpu": {**_CPU, **by_task(env, cpu)},
+        "paper": {**_PAPER, **by_task(env, paper)},
+    }
+    return goal_preset(name, env, values[name])

@@ -1,0 +1,5 @@
+"""MISA: model-irrelevance state abstractions (Zhang et al., 2020), given a goal."""
+
+from blockrl.algorithms.core.lazy import rllib_names
+
+__getattr__ = rllib_names(__name__, "MISA", "MISAConfig")

@@ -1,0 +1,25 @@
+"""MISA's settings and presets."""
+
+from blockrl.algorithms.core.settings import Preset, PresetName
+from blockrl.algorithms.goal.rewarded_settings import RewardedSettings, rewarded_preset
+from blockrl.algorithms.goal.settings import Weight
+from blockrl.envs.settings import EnvSettings
+
+_PAPER = {"lr": (1e-5, 1e-3, 1e-3, 1e-5), "reward_weight": (0.5, 1.0, 2.0, 0.5)}
+_CPU = {"reward_weight": _PAPER["reward_weight"], "sac_updates": (500, 1000, 1000, 1000)}
+
+
+class MISASettings(RewardedSettings):
+    """MISA: a shared code that hides the domain, and private ones. It is given the true distance."""
+
+    reward_weight: Weight = 0.5
+    """c_R: the weight of the reward's error."""
+    entropy_weight: Weight = 1.0
+    """c_H: the weight of the domain classifier's entropy, which the shared encoder raises."""
+    sparsity_weight: Weight = 1e-5
+    """The weight of the L1 norm of the shared encoder's weights."""
+
+    @classmethod
+    def preset(cls, name: PresetName, env: EnvSettings) -> Preset:
+        """Return the preset's values for this environment."""
+        return rewarded_preset(name, env, _PAPER, _CPU)

@@ -1,0 +1,160 @@
+"""PA-SF's settings and presets."""
+
+from typing import Any, Literal
+
+from pydantic import Field
+
+from blockrl.algorithms.core.settings import Preset, PresetName
+from blockrl.algorithms.goal.presets import by_task, goal_preset
+from blockrl.algorithms.goal.settings import (
+    Alignment,
+    BatchSize,
+    Count,
+    GoalSettings,
+    PositiveCount,
+    Share,
+    Weight,
+)
+from blockrl.envs.errors import InputError
+from blockrl.envs.settings import EnvSettings
+
+# By schedule: the epoch from which the VAE trains only now and then, and how often.
+_THINNING = {1: (300, 3), 2: (100, 2)}
+
+_PAPER = {
+    "alpha_mmd": (1000.0, 1000.0, 200.0, 100.0),
+    "alpha_diff": (0.1, 1.0, 0.04, 0.04),
+    "beta": (20.0, 20.0, 20.0, 10.0),
+    "skew_power": (-0.1, -0.5, -1.0, -1.0),
+    "aligned_share": (1 / 6, 1 / 3, 1 / 6, 1 / 6),
+    "latent_size": (8, 20, 8, 20),
+    "vae_schedule": (2, 1, 2, 1),
+    "replay_frames": (30_000, 50_000, 50_000, 40_000),
+    "aligned_frames": (15_000, 15_000, 15_000, 12_000),
+}
+_CPU = {
+    "hidden": (128, 128),
+    "sac_batch": 256,
+    "discount": 0.9,
+    "tau": 0.02,
+    "initial_temperature": 0.1,
+    "vae_batch": 16,
+    "early_epochs": 4,
+    "aligned_epochs": 3,
+    "sac_from": 3,
+    "skew_from": 4,
+    "density_samples": 1,
+}
+_CPU_BY_TASK = {
+    "vae_early_batches": (1500, 3000, 3000, 3000),
+    "vae_batches": (200, 400, 400, 400),
+    "sac_updates": (1500, 3000, 3000, 3000),
+}
+_SMOKE = {
+    "aligned_share": 1 / 3,
+    "aligned_length": 16,
+    "aligned_frames": 64,
+    "aligned_epochs": 1,
+    "early_epochs": 1,
+    "skew_from": 2,
+    "vae_early_batches": 3,
+    "vae_batches": 2,
+    "vae_batch": 4,
+    "density_samples": 1,
+}
+
+
+class PASFSettings(GoalSettings):
+    """PA-SF: reach goal images in unseen domains, by aligning a VAE's latents across seen ones."""
+
+    alpha_mmd: Weight = 1000.0
+    """The weight of the MMD loss, which pulls the domains' latents together."""
+    alpha_diff: Weight = 0.1
+    """The weight of the difference loss, which keeps different states apart."""
+    squared_norms: bool = False
+    """Square the norms in those two, as the paper prints them. Its results did not."""
+    beta: Weight = 20.0
+    """The weight of the VAE's KL term."""
+    domain_decoder: bool = True
+    """Tell the decoder the domain, so that the latents need not carry it."""
+
+    aligned_share: Share = 1 / 6
+    """The part of an epoch's steps that is aligned. Above 0, the warm-up is all aligned."""
+    aligned_length: PositiveCount = 50
+    """Steps an aligned sequence, or the horizon if that is shorter."""
+    aligned_frames: PositiveCount = 15_000
+    """Steps that a domain's aligned buffer holds."""
+    aligned_epochs: Count = 6
+    """The first epochs, in which the aligned batch also serves for reconstruction."""
+
+    vae_batch: BatchSize = 32
+    """Replay frames a domain in a VAE update, and as many aligned ones."""
+    early_epochs: Count = 10
+    """The first epochs, in which the VAE trains for longer."""
+    vae_early_batches: Count = 1000
+    """VAE updates in each of those."""
+    vae_batches: Count = 200
+    """VAE updates in a later epoch."""
+    vae_schedule: int = Field(2, ge=1, le=2)
+    """1: from epoch 300, the VAE trains every third epoch. 2: from epoch 100, every second."""
+
+    skew_power: float = Field(-0.1, le=0)
+    """α: a frame is drawn in proportion to its density to this power. 0 is uniform."""
+    skew_from: Count = 10
+    """The first epoch that draws by those weights."""
+    density_samples: int = Field(10, ge=1, le=1000)
+    """Latent samples behind each frame's density."""
+    goals_from: Literal["buffer", "prior"] = "buffer"
+    """Where new goals come from: the skewed buffer, or the VAE's prior."""
+    resampled_goals: Share = 0.5
+    """The part of a SAC batch that gets a new goal."""
+    future_goals: Share = 0.3
+    """The part that gets a later frame of its episode. The rest keeps the rollout's goal."""
+    sac_from: Count = 0
+    """The first epoch with SAC updates. A short run saves them until the latents mean something."""
+
+    @classmethod
+    def preset(cls, name: PresetName, env: EnvSettings) -> Preset:
+        """Return the preset's values for this environment."""
+        values: dict[str, dict[str, Any]] = {
+            "smoke": _SMOKE,
+            "cpu": {**by_task(env, _PAPER), **_CPU, **by_task(env, _CPU_BY_TASK)},
+            "paper": by_task(env, _PAPER),
+        }
+        return goal_preset(name, env, values[name])
+
+    def check(self, env: EnvSettings) -> None:
+        """Raise `InputError` for settings that contradict each other."""
+        if self.resampled_goals + self.future_goals > 1 + 1e-9:
+            raise InputError(
+                f"algo.resampled_goals ({self.resampled_goals}) and algo.future_goals "
+                f"({self.future_goals}) are parts of one batch. Lower them to a sum of at most 1."
+            )
+        if (self.alpha_mmd or self.alpha_diff) and not self.aligned_share:
+            raise InputError(
+                "algo.aligned_share is 0, but the MMD and difference losses need aligned frames. "
+                "Raise it, or set algo.alpha_mmd=0 and algo.alpha_diff=0."
+            )
+
+    def alignment(self) -> Alignment:
+        """Return the method's aligned sampling."""
+        return Alignment(self.aligned_share, self.aligned_length, self.aligned_frames)
+
+    def vae_batches_in(self, epoch: int) -> int:
+        """Return an epoch's VAE updates, by the schedule."""
+        if epoch < self.early_epochs:
+            return self.vae_early_batches
+        thinned_from, every = _THINNING[self.vae_schedule]
+        return self.vae_batches if epoch < thinned_from or epoch % every == 0 else 0
+
+    def sac_updates_in(self, epoch: int) -> int:
+        """Return an epoch's SAC updates."""
+        return self.sac_updates if epoch >= self.sac_from else 0
+
+    def aligned_only_in(self, epoch: int) -> bool:
+        """Return whether an epoch's VAE updates use the aligned batch alone."""
+        return self.aligned_share > 0 and epoch < self.aligned_epochs
+
+    def skewed_after(self, epoch: int) -> bool:
+        """Return whether the epochs after this one draw by skew weights."""
+        return self.skew_power < 0 and epoch + 1 >= self.skew_from

@@ -1,0 +1,79 @@
+"""The β-VAE whose decoder knows the domain, with PA-SF's whole loss."""
+
+import math
+
+import torch
+from torch import Generator, Tensor, nn
+
+from blockrl.algorithms.goal.encoders import Decoder, GaussianEncoder
+from blockrl.algorithms.goal.sac import Terms
+from blockrl.algorithms.pasf import losses
+from blockrl.algorithms.pasf.settings import PASFSettings
+
+_RANDOM_FEATURES = 1024
+
+
+class VAE(nn.Module):
+    """An encoder, its decoder, and the random features that compare domains."""
+
+    def __init__(self, encoder: GaussianEncoder, domains: int, settings: PASFSettings) -> None:
+        super().__init__()
+        self.encoder = encoder
+        self.labels = nn.Buffer(torch.eye(domains)[:, : domains if settings.domain_decoder else 0])
+        self.decoder = Decoder(settings.latent_size + self.labels.shape[1])
+        self.frequencies = nn.Buffer(torch.randn(_RANDOM_FEATURES, settings.latent_size))
+        self.phases = nn.Buffer(2 * math.pi * torch.rand(_RANDOM_FEATURES))
+        self._settings = settings
+
+    def decode(self, latents: Tensor, domains: Tensor) -> Tensor:
+        """Return the images of `latents` as they would look in `domains`."""
+        images: Tensor = self.decoder(torch.cat([latents, self.labels[domains]], dim=-1))
+        return images
+
+    def loss(
+        self, inputs: Tensor, targets: Tensor, aligned: int, generator: Generator
+    ) -> tuple[Tensor, Terms]:
+        """L = mean ‖x − x̂‖² + (β·KL + α_MMD·L_MMD − α_DIFF·D) / 32, and its terms.
+
+        Args:
+            inputs: Frames for the encoder, [rows, …]. Row i is of domain i mod domains.
+            targets: What the first rows are to be decoded to. The decoder sees no others.
+            aligned: How many of the last rows are aligned. They may be those first rows.
+            generator: For the latent samples.
+        """
+        settings, count, rows = self._settings, len(self.labels), len(targets)
+        means, log_variances = self.encoder.posterior(inputs)
+        mean, log_variance = means[:rows], log_variances[:rows]
+        latents, _ = _sample(mean, log_variance, generator)
+        images = self.decode(latents, torch.arange(rows, device=latents.device) % count)
+        terms = {
+            "loss/reconstruction": losses.reconstruction_error(images, targets),
+            "loss/kl": losses.kl_to_prior(mean, log_variance),
+        }
+        penalty = settings.beta * terms["loss/kl"]
+        if aligned:
+            codes = means[-aligned:].unflatten(0, (-1, count)).transpose(0, 1)
+            features = losses.random_features(codes, self.frequencies, self.phases)
+            mmd = losses.ring_mmd(features, squared=settings.squared_norms)
+            difference = losses.mean_difference(codes, squared=settings.squared_norms)
+            penalty = penalty + settings.alpha_mmd * mmd - settings.alpha_diff * difference
+            terms |= {"loss/mmd": mmd, "loss/difference": difference}
+        return terms["loss/reconstruction"] + penalty / losses.PAPER_BATCH, terms
+
+    def log_density(
+        self, frames: Tensor, posterior: tuple[Tensor, Tensor], domain: int, generator: Generator
+    ) -> Tensor:
+        """Return ℓ of one domain's frames: the mean of `density_samples` estimates of log p(x)."""
+        mean, log_variance = posterior
+        domains = torch.full((len(frames),), domain, device=frames.device)
+        targets, total = frames.float().div_(255), mean.new_zeros(len(frames))
+        for _ in range(self._settings.density_samples):
+            latents, noise = _sample(mean, log_variance, generator)
+            errors = self.decode(latents, domains).sub_(targets)
+            total += losses.log_importance(latents, noise, log_variance, errors)
+        return total / self._settings.density_samples
+
+
+def _sample(mean: Tensor, log_variance: Tensor, generator: Generator) -> tuple[Tensor, Tensor]:
+    noise = torch.randn(mean.shape, generator=generator, device=mean.device)
+    return torch.addcmul(mean, (0.5 * log_variance).exp(), noise), noise
