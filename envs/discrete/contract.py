@@ -51,6 +51,11 @@ class Simulator:
             reached[step + 1, self.successors[step, reached[step]]] = True
         return reached
 
+    def settled(self) -> Flags:
+        """Return which states no action leaves from each step on, [horizon, states]."""
+        stays = (self.successors == np.arange(self.states)[:, None]).all(axis=-1)
+        return np.logical_and.accumulate(stays[::-1])[::-1]
+
 
 @dataclass(frozen=True, eq=False)
 class DiscreteFacts:

@@ -127,7 +127,9 @@ class Shrinker:
         if area > 1:
             small = self.spec.dtype == "uint8" and area <= 256
             images = _block_sums(images, down, across, np.uint16 if small else np.float32)
-            images = (images + area // 2) // area if self.dtype == "u1" else images / np.float32(area)
+            images = (
+                (images + area // 2) // area if self.dtype == "u1" else images / np.float32(area)
+            )
         channels_last = images.transpose(0, 2, 3, 1, 4).reshape(len(images), *self.shape)
         return channels_last.astype(self.dtype, copy=False)
 

@@ -1,0 +1,5 @@
+"""TASID: transfer from an abstract simulator using inverse dynamics (Liu et al., 2022)."""
+
+from blockrl.algorithms.core.lazy import rllib_names
+
+__getattr__ = rllib_names(__name__, "TASID", "TASIDConfig")

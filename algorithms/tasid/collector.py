@@ -1,0 +1,76 @@
+"""TASID's two jobs: transitions at one step, and episodes that test a supposed start."""
+
+from functools import cached_property
+
+import numpy as np
+import torch
+
+from blockrl.algorithms.core.policy import Arrays
+from blockrl.algorithms.discrete.collector import DiscreteCollector, batches, greedy, join, play
+from blockrl.algorithms.tasid.policy import TASIDPolicy
+from blockrl.algorithms.tasid.settings import TASIDSettings
+from blockrl.envs.discrete.contract import Flags
+
+
+class TASIDCollector(DiscreteCollector[TASIDSettings]):
+    """Keeps two observations an episode at most, whatever the horizon."""
+
+    def transitions(
+        self, policy: TASIDPolicy, rng: np.random.Generator, count: int, step: int
+    ) -> Arrays:
+        """Follow the policy for `step` steps, then take a uniform action.
+
+        Returns:
+            `pairs`, x and x′ joined on their last axis, and `actions`, for the episodes that are
+            still running at x′.
+        """
+        sizes = [rows.stop - rows.start for rows in batches(count, self.task.facts.lockstep)]
+        parts = [self._roll_in(policy, rng, size, step) for size in sizes]
+        env_steps = sum(part["env_steps"] for part in parts)
+        return join(parts, "pairs", "actions") | {"episodes": count, "env_steps": env_steps}
+
+    def trials(self, policy: TASIDPolicy, rng: np.random.Generator, count: int) -> Arrays:
+        """Play whole episodes, and return each one's cluster and its sum of rewards."""
+        assert policy.clusters is not None
+        clusters, returns, env_steps = np.empty(count, dtype=np.int64), np.zeros(count), 0
+        for rows in batches(count, self.task.facts.lockstep):
+            running = rows.stop - rows.start
+            episodes = self.task.start(running, rng, policy.shrinker)
+            clusters[rows] = policy.clusters(torch.from_numpy(episodes.observations)).argmax(dim=1)
+            for _, outcome in play(policy, episodes):
+                returns[rows] += outcome.rewards
+                env_steps += running
+                running = int(np.sum(~(outcome.terminated | outcome.truncated)))
+        return {"clusters": clusters, "returns": returns, "episodes": count, "env_steps": env_steps}
+
+    @cached_property
+    def _abandoned(self) -> Flags:
+        """Where the decoder has no choice left to make, [horizon, states]."""
+        abandoned = self.task.facts.simulator.settled() & self.settings.skip_settled
+        # Clustering needs the first step of every episode.
+        abandoned[0] = False
+        return abandoned
+
+    def _roll_in(
+        self, policy: TASIDPolicy, rng: np.random.Generator, count: int, last: int
+    ) -> Arrays:
+        episodes = self.task.start(count, rng, policy.shrinker)
+        memory, running, env_steps = policy.blank_memory(count), np.ones(count, dtype=bool), 0
+        for step in range(last + 1):
+            scores, changes = policy.forward(torch.from_numpy(episodes.observations), memory)
+            uniform = step == last
+            actions = (
+                rng.integers(policy.actions, size=count) if uniform else greedy(scores, memory)
+            )
+            memory = policy.remember(memory, changes, torch.from_numpy(actions))
+            rows = np.flatnonzero(running & ~self._abandoned[step][memory["state"].numpy()])
+            if len(rows) < count:
+                episodes.keep(rows)
+                memory = {name: value[rows] for name, value in memory.items()}
+                actions, running, count = actions[rows], running[rows], len(rows)
+            if not count:
+                break
+            outcome = episodes.step(actions)
+            running, env_steps = ~(outcome.terminated | outcome.truncated), env_steps + count
+        pairs = np.concatenate([memory["previous"].numpy(), episodes.observations], axis=-1)
+        return {"pairs": pairs[running], "actions": actions[running], "env_steps": env_steps}

@@ -1,0 +1,82 @@
+"""TASID's settings."""
+
+from typing import Any
+
+from pydantic import Field
+
+from blockrl.algorithms.core.settings import Preset, PresetName, Stop
+from blockrl.algorithms.discrete.settings import DiscreteSettings
+from blockrl.envs.errors import InputError
+from blockrl.envs.settings import EnvSettings
+
+MAX_STARTS = 16
+_PAPER_EPISODES = 500_000
+
+
+class TASIDSettings(DiscreteSettings):
+    """The paper's TASID: a robust plan, followed by decoding states with inverse models."""
+
+    n_d: int = Field(2500, ge=10, le=10_000_000)
+    """Episodes for each step's inverse model, and for each start."""
+    mean_successor: bool = True
+    """Decode the successor whose actions are likeliest on average, not the top action's."""
+    skip_settled: bool = True
+    """Abandon an episode once it is decoded to a state that no action leaves."""
+    standardise: bool = True
+    """Centre and scale inputs by the data so far. Otherwise bytes are only divided by 255."""
+    hidden: int = Field(56, ge=1, le=4096)
+    """Width of both hidden layers, for observations other than images."""
+    lr: float = Field(5e-3, gt=0, le=1)
+    """Adam's learning rate."""
+    batch_size: int = Field(256, ge=2, le=1_000_000)
+    """Transitions for a gradient step."""
+    grad_clip: float | None = Field(None, gt=0)
+    """The longest gradient, if there is a limit."""
+    held_out: float = Field(0.2, gt=0, le=0.5)
+    """The share of transitions that picks the best epoch."""
+    epochs: int = Field(100, ge=1, le=100_000)
+    """The most passes over a step's data."""
+    patience: int = Field(4, ge=1, le=100_000)
+    """Stop after so many epochs with no gain on the held-out data."""
+    min_gain: float = Field(1e-3, ge=0, le=1)
+    """A smaller fall in the held-out loss does not renew the patience."""
+    cluster_restarts: int = Field(3, ge=1, le=100)
+    """With several starts: tries at clustering first observations, of which the best is kept."""
+    n_t: int = Field(200, ge=1, le=10_000_000)
+    """With several starts: episodes that test each pairing of a cluster with a start."""
+
+    @classmethod
+    def preset(cls, name: PresetName, env: EnvSettings) -> Preset:
+        """Return the preset's values for this environment."""
+        algo = cls.shared_defaults(name, env)
+        if name == "smoke":
+            small = {"n_d": 32, "epochs": 2, "n_t": 8, "cluster_restarts": 2, "image_size": 14}
+            return Preset(algo | small)
+        if name == "paper":
+            return Preset(algo | _paper(env), Stop(episodes=_PAPER_EPISODES))
+        sizes: dict[str, dict[str, Any]] = {"lock": {}, "lava": {"n_d": 2000, "image_size": 14}}
+        return Preset(algo | sizes.get(env.name, {"n_d": 500, "batch_size": 64}))
+
+    def check(self, env: EnvSettings) -> None:
+        """Raise `InputError` if η is unknown, or the starts are too many."""
+        super().check(env)
+        if (starts := len(getattr(env, "start", ()))) > MAX_STARTS:
+            raise InputError(
+                f"env.start lists {starts} states, but tasid takes at most {MAX_STARTS}: its "
+                "episodes grow with the square of their number. Use tasid-em."
+            )
+
+
+def _paper(env: EnvSettings) -> dict[str, Any]:
+    algo: dict[str, Any] = {
+        "mean_successor": False,
+        "skip_settled": False,
+        "standardise": False,
+        "lr": 3e-4,
+        "patience": 10,
+        "min_gain": 0.0,
+    }
+    if env.name == "lava":
+        n_d = _PAPER_EPISODES // env.model_dump()["horizon"]
+        return algo | {"n_d": n_d, "batch_size": 256, "grad_clip": 100.0}
+    return algo | {"n_d": 2500, "batch_size": 32, "grad_clip": 0.25}

@@ -1,0 +1,163 @@
+"""TASID's learner: it fits each model once, and keeps no data."""
+
+import copy
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor, nn
+
+from blockrl.algorithms.core.method import Metrics
+from blockrl.algorithms.core.trainer import Trainer
+from blockrl.algorithms.discrete.policy import describe_target
+from blockrl.algorithms.tasid.losses import contrastive_loss, inverse_loss
+from blockrl.algorithms.tasid.moments import Moments
+from blockrl.algorithms.tasid.policy import TASIDPolicy
+from blockrl.algorithms.tasid.settings import TASIDSettings
+from blockrl.envs.discrete.contract import DiscreteFacts, Indices
+from blockrl.envs.discrete.planning import robust_policy
+
+Loss = Callable[[Tensor], Tensor]
+"""The mean loss on some rows of a data set."""
+
+FEWEST_TRANSITIONS = 4
+"""With fewer, there is nothing to both train on and hold out."""
+_HELD_OUT_AT_ONCE = 512
+
+
+class TASIDTrainer(Trainer[TASIDSettings, DiscreteFacts]):
+    """Plans on the simulator, then fits the clusters and the inverse models."""
+
+    policy: TASIDPolicy
+
+    def __init__(self, settings: TASIDSettings, facts: DiscreteFacts, device: torch.device) -> None:
+        super().__init__(settings, facts, device)
+        assert settings.eta is not None
+        simulator = facts.simulator
+        description = describe_target(facts, settings.image_size) | {
+            "states": simulator.states,
+            "starts": len(simulator.starts),
+            "hidden": settings.hidden,
+            "mean_successor": settings.mean_successor,
+        }
+        policy = TASIDPolicy(description)
+        policy.successors.copy_(torch.tensor(simulator.successors))
+        policy.robust_actions.copy_(torch.tensor(robust_policy(simulator, settings.eta)))
+        policy.starts.copy_(torch.tensor(simulator.starts))
+        self.policy = policy.to(device)
+        self._moments = Moments(policy.shrinker.shape)
+
+    def fit_inverse_model(
+        self, round_: int, step: int, pairs: NDArray[Any], actions: Indices
+    ) -> Metrics:
+        """Fit f_h by maximum likelihood, starting from f_{h−1}."""
+        bank, index = self.policy.inverse_models, round_ * self.policy.horizon + step
+        model = self.policy.new_inverse_model().to(self.device)
+        if step:
+            bank.fetch(index - 1, model)
+        self._moments.add(*np.split(pairs, 2, axis=-1))
+        self._set_scale(model, copies=2)
+        inputs, labels = self._on_device(pairs), self._on_device(actions)
+
+        def loss(rows: Tensor) -> Tensor:
+            return inverse_loss(model(inputs[rows]), labels[rows])
+
+        best, epochs = self._fit(model, loss, *self._split(len(actions)))
+        bank.store(index, model)
+        self.policy.last_fitted[round_] = step
+        return {"loss/inverse": best, "fit/epochs": epochs}
+
+    def fit_clusters(self, pairs: NDArray[Any], actions: Indices) -> Metrics:
+        """Fit Homer's bottleneck on first observations, and keep the best of several tries."""
+        halves = np.split(pairs, 2, axis=-1)
+        self._moments.add(*halves)
+        data = [self._on_device(array) for array in (*halves, actions)]
+        split = self._split(len(actions))
+        tries = [self._try_clusters(data, split) for _ in range(self.settings.cluster_restarts)]
+        best, clusters = min(tries, key=lambda found: found[0])
+        self.policy.clusters = clusters
+        return {"loss/contrastive": best}
+
+    def follow(self, rounds: list[int]) -> None:
+        """Set the round whose supposed start and models each cluster follows."""
+        self.policy.round_of_cluster.copy_(torch.tensor(rounds))
+
+    def train_epoch(self, optimizer: torch.optim.Optimizer, loss: Loss, rows: Tensor) -> None:
+        """Pass once over `rows`, in a new order."""
+        shuffled = rows[self._on_device(self.rng.permutation(len(rows)))]
+        for batch in shuffled.tensor_split(-(-len(rows) // self.settings.batch_size)):
+            self.descend(optimizer, loss(self.share(batch)), self.settings.grad_clip)
+
+    def state_dict(self) -> dict[str, Any]:
+        """Return the policy and the inputs' moments. No optimiser outlives its fit."""
+        return {"policy": dict(self.policy.state_dict()), "moments": self._moments.state_dict()}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        """Take over a saved state."""
+        self.policy.load_state_dict(state["policy"])
+        self._moments.load_state_dict(state["moments"])
+
+    def _try_clusters(
+        self, data: list[Tensor], split: tuple[Tensor, Tensor]
+    ) -> tuple[float, nn.Sequential]:
+        before, after, actions = data
+        shape = len(self.policy.starts), self.policy.actions
+        clusters = self.policy.new_classifier(shape[0])
+        realness = self.policy.new_classifier(shape[0] * shape[1])
+        both = nn.ModuleList([clusters, realness]).to(self.device)
+        self._set_scale(clusters, copies=1)
+        self._set_scale(realness, copies=1)
+
+        def loss(rows: Tensor) -> Tensor:
+            logits = realness(after[rows]).unflatten(1, shape)
+            return contrastive_loss(clusters(before[rows]), logits, actions[rows])
+
+        return self._fit(both, loss, *split)[0], clusters
+
+    def _fit(
+        self, model: nn.Module, loss: Loss, train: Tensor, held_out: Tensor
+    ) -> tuple[float, int]:
+        """Leave `model` at its best epoch, and return its held-out loss and the epochs run."""
+        settings = self.settings
+        fused = self.device.type in ("cpu", "cuda")
+        optimizer = torch.optim.Adam(model.parameters(), settings.lr, fused=fused)
+        best, kept = _mean_loss(loss, held_out), copy.deepcopy(model.state_dict())
+        epochs = last_gain = 0
+        while epochs < settings.epochs and epochs - last_gain < settings.patience:
+            self.train_epoch(optimizer, loss, train)
+            epochs += 1
+            current = _mean_loss(loss, held_out)
+            if not np.isfinite(current):
+                return current, epochs
+            if current < best - settings.min_gain:
+                last_gain = epochs
+            if current < best:
+                best, kept = current, copy.deepcopy(model.state_dict())
+        model.load_state_dict(kept)
+        return best, epochs
+
+    def _split(self, count: int) -> tuple[Tensor, Tensor]:
+        rows = self._on_device(self.rng.permutation(count))
+        held_out = max(round(count * self.settings.held_out), FEWEST_TRANSITIONS // 2)
+        return rows[held_out:], rows[:held_out]
+
+    def _set_scale(self, network: nn.Sequential, copies: int) -> None:
+        """Set the first layer, for so many observations joined on their last axis."""
+        spec, layer = self.facts.observation, network[0]
+        if self.settings.standardise:
+            mean, deviation = self._moments.mean_and_deviation(spec.kind)
+            for name, values in (("weight", 1 / deviation), ("bias", -mean / deviation)):
+                layer.get_buffer(name).copy_(self._on_device(np.tile(values, copies)))
+        elif spec.dtype == "uint8":
+            layer.get_buffer("weight").fill_(1 / 255)
+
+    def _on_device(self, array: NDArray[Any]) -> Tensor:
+        return torch.tensor(array, device=self.device)
+
+
+@torch.no_grad()
+def _mean_loss(loss: Loss, rows: Tensor) -> float:
+    parts = rows.tensor_split(-(-len(rows) // _HELD_OUT_AT_ONCE))
+    return float(sum(loss(part) * len(part) for part in parts)) / len(rows)
