@@ -38,8 +38,9 @@ def resolve_problem(
 
     A `stop` with any limit in it replaces the preset's whole. Paths are relative to `folder`.
     """
-    algo_class = find_algorithm(str(algo["name"])).settings()
-    env_settings = _resolve_env(env, str(algo["name"]), algo_class)
+    env_name = str(env["name"])
+    algo_class, env_class = settings_classes(str(algo["name"]), env_name)
+    env_settings = validate(env_class, {**env, "name": bundled_name(env_name) or env_name}, "env")
     env_settings = env_settings.anchored(folder or Path.cwd()).seeded(seed)
     defaults = algo_class.preset(preset, env_settings)
     settings = validate(algo_class, {**defaults.algo, **algo}, "algo")
@@ -48,17 +49,17 @@ def resolve_problem(
     return Problem(settings, env_settings, seed, defaults.stop if limits == Stop() else limits)
 
 
-def _resolve_env(env: Mapping[str, Any], algo: str, algo_class: type[AlgoSettings]) -> EnvSettings:
-    name = str(env["name"])
-    short = bundled_name(name)
-    if not short and ":" not in name and name not in gymnasium.registry:
+def settings_classes(algo: str, env: str) -> tuple[type[AlgoSettings], type[EnvSettings]]:
+    """Return the settings of a method and an environment that go together."""
+    algo_class = find_algorithm(algo).settings()
+    if not bundled_name(env) and ":" not in env and env not in gymnasium.registry:
         raise InputError(
-            f"Unknown environment {name!r}. {suggest(name, ENVIRONMENTS)} "
+            f"Unknown environment {env!r}. {suggest(env, ENVIRONMENTS)} "
             "For your own, give a Gymnasium id, module:Id-v0 or module:callable."
         )
-    env_class = env_settings_class(name, algo_class.kind)
-    if env_class.kind != algo_class.kind:
-        kind = algo_class.kind
+    kind = algo_class.kind
+    env_class = env_settings_class(env, kind)
+    if env_class.kind != kind:
         fitting = [other for other in ENVIRONMENTS if env_settings_class(other, kind).kind == kind]
-        raise InputError(f"{algo} cannot train on {name}. It trains on: {', '.join(fitting)}.")
-    return validate(env_class, {**env, "name": short or name}, "env")
+        raise InputError(f"{algo} cannot train on {env}. It trains on: {', '.join(fitting)}.")
+    return algo_class, env_class

@@ -45,6 +45,8 @@ class MethodAlgorithm(Algorithm):
         self.config.observation_space, self.config.action_space = facts.spaces()
         # Workers have other working folders, so they get paths that are already absolute.
         self.config.env_config = problem.env.model_dump(exclude={"name"})
+        # Given a seed, RLlib reseeds the whole process and puts torch in a slow debugging mode.
+        self.config.stream_seed, self.config.seed = problem.seed, None
         self.config.freeze()
         super().setup(self.config)
         self.method = find_algorithm(problem.algo.name).method()

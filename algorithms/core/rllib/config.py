@@ -34,6 +34,7 @@ class MethodConfig(AlgorithmConfig):
         self._dont_auto_sync_env_runner_states = True
         self.log_sys_usage = False
         self.learner_threads = 1
+        self.stream_seed = 0
         self.preset: PresetName = "cpu"
         self.stop: dict[str, Any] = {}
         self.settings: dict[str, Any] = {}
@@ -83,7 +84,7 @@ class MethodConfig(AlgorithmConfig):
             {**self.settings, "name": self.method_name},
             {**self.env_config, "name": self.env},
             preset=self.preset,
-            seed=self.seed or 0,
+            seed=self.stream_seed if self.seed is None else self.seed,
             stop=self.stop,
         )
 

@@ -26,6 +26,7 @@ class MethodLearner(TorchLearner):
         problem = self.config.problem()
         method = find_algorithm(problem.algo.name).method()
         torch.set_num_threads(self.config.learner_threads)
+        torch.backends.cudnn.deterministic = True
         self.trainer = None  # Free the old buffers first.
         self.trainer = method.new_trainer(problem.algo, facts, problem.seed, self.device)
         if self.config.num_learners > 1:
