@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike, NDArray
 from blockrl.envs.errors import InputError
 from blockrl.envs.goal.contract import FRAME_SIZE, Frames
 from blockrl.envs.sawyer.looks import background, texture
-from blockrl.envs.sawyer.physics import Physics
+from blockrl.envs.sawyer.physics import Physics, clip
 from blockrl.envs.sawyer.scene import shared_camera
 from blockrl.envs.sawyer.settings import OwnLook, SawyerSettings
 from blockrl.envs.validation import validate
@@ -80,7 +80,7 @@ class SawyerEnv(gymnasium.Env[Observation, NDArray[np.float32]]):
                 f"The action {action!r} does not fit: give {self.physics.action_size} finite "
                 "numbers in [-1, 1]."
             )
-        self.physics.step(np.minimum(np.maximum(values, -1), 1))
+        self.physics.step(clip(values, -1, 1))
         self._steps += 1
         observation, info = self._observe()
         return observation, -info["distance"], False, self._steps >= self.horizon, info

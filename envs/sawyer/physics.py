@@ -13,14 +13,21 @@ Vector = NDArray[np.float64]
 
 STEP_METRES = 0.02
 """How far an action of 1 moves the hand's target."""
+_LEASH_METRES = 0.03
+"""How far the target may lead a hand that is blocked. It bounds the force on what blocks it."""
 _ARM_POSE = (1.2, -1.1, 0, 2, 0, 0.6, 0)
+
+
+def clip(values: Vector, low: Vector | float, high: Vector | float) -> Vector:
+    """Return `np.clip(values, low, high)`, in a third of its time on short vectors."""
+    return np.minimum(np.maximum(values, low), high)
 
 
 class Physics:
     """One simulation of a task. A subclass gives the scene, the goals and what is scored."""
 
     scene: ClassVar[Scene]
-    substeps: ClassVar[int]
+    substeps: ClassVar[int] = 16
     low: ClassVar[Vector]
     high: ClassVar[Vector]
     """The corners of the hand's workspace. Actions move the axes along which it has room."""
@@ -45,7 +52,8 @@ class Physics:
     def step(self, action: Vector) -> None:
         """Take an action in [-1, 1]."""
         self.target[self._axes] += STEP_METRES * action[: len(self._axes)]
-        np.minimum(np.maximum(self.target, self.low), self.high, out=self.target)
+        leashed = clip(self.target, self.hand - _LEASH_METRES, self.hand + _LEASH_METRES)
+        self.target[:] = clip(leashed, self.low, self.high)
         self._simulate(self.substeps)
 
     def pose_goal(self, rng: np.random.Generator) -> None:

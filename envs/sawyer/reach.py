@@ -18,7 +18,7 @@ class ReachPhysics(Physics):
             <geom class="tool" type="sphere" size=".05" contype="0"/>
         """,
         timestep=0.02,
-        weld=".04 .6",
+        weld='solref=".04 .6" solimp=".99 .99 .001"',
     )
     substeps = 3
     low = np.array([-0.2, 0.55, 0.05])

@@ -15,6 +15,9 @@ from numpy.typing import NDArray
 from blockrl.envs.goal.contract import FRAME_SIZE, Frames
 from blockrl.envs.rendering import new_gl_context
 
+SHORT_LINK = 'mesh="short6" pos="0 0 -.082"'
+"""A last link that hides less of what is behind the hand."""
+
 
 @dataclasses.dataclass(frozen=True)
 class Scene:
@@ -22,9 +25,11 @@ class Scene:
 
     camera: str
     tool: str
-    timestep: float
-    weld: str
-    """The weld's time constant and damping ratio."""
+    last_link: str = 'mesh="link6" pos="0 0 -.045"'
+    """How the last link is drawn."""
+    timestep: float = 0.01
+    weld: str = 'solref=".06 .7" solimp=".9 .9 .001"'
+    """Softer than contacts, and slow enough that what is pushed does not fly on."""
     objects: str = ""
     extras: str = ""
 
@@ -111,8 +116,8 @@ class Camera:
 
     def _upload(self, surface: str, pixels: Frames) -> None:
         texture = self._model.texture(surface)
-        start = texture.adr[0]
-        self._model.tex_data[start : start + pixels.size] = pixels.ravel()
+        start, size = texture.adr[0], 3 * texture.height[0] * texture.width[0]
+        self._model.tex_data[start : start + size] = np.resize(pixels, size)  # A cube repeats it.
         mujoco.mjr_uploadTexture(self._model, self._context, texture.id)
         self._textures[surface] = pixels
 

@@ -14,7 +14,7 @@
   <asset>
     <texture name="table" type="2d" builtin="flat" width="128" height="128"/>
     <material name="table" texture="table" specular="0"/>
-    <texture name="box" type="2d" builtin="flat" width="128" height="128"/>
+    <texture name="box" type="cube" builtin="flat" width="128"/>
     <material name="box" texture="box" specular="0"/>
     <!-- A capsule takes three draw calls, and a mesh one. -->
     <mesh name="link0" vertex="$rod" scale=".084 .084 .374" smoothnormal="true"/>
@@ -24,12 +24,13 @@
     <mesh name="link4" vertex="$rod" scale=".047 .047 .236" smoothnormal="true"/>
     <mesh name="link5" vertex="$rod" scale=".052 .052 .102" smoothnormal="true"/>
     <mesh name="link6" vertex="$rod" scale=".042 .042 .097" smoothnormal="true"/>
+    <mesh name="short6" vertex="$rod" scale=".042 .042 .06" smoothnormal="true"/>
     <mesh name="wrist" vertex="$rod" scale=".032 .032 .04" smoothnormal="true"/>
   </asset>
 
   <!-- Group 3 is never drawn. Only tools, objects and the table collide. -->
   <default>
-    <geom contype="0" conaffinity="0"/>
+    <geom contype="0" conaffinity="0" friction=".8" solimp=".99 .99 .001"/>
     <default class="arm">
       <joint axis="0 0 1" armature=".1" damping=".5"/>
       <geom type="mesh" rgba=".85 .08 .08 1" density="300"/>
@@ -71,7 +72,7 @@
                 <geom mesh="link5" pos="0 0 .038" rgba=".2 .2 .22 1"/>
                 <body name="link6" pos="0 -.11 .1053" quat=".0616 .0616 -.7044 .7044" gravcomp="1">
                   <joint range="-4.712 4.712"/>
-                  <geom mesh="link6" pos="0 0 -.045"/>
+                  <geom $last_link/>
                   <!-- Turned over, so that a hand pointing down has the world's axes. -->
                   <body name="hand" pos="0 0 .1445" quat="0 1 0 0" gravcomp="1">
                     $tool
@@ -88,7 +89,7 @@
   </worldbody>
 
   <equality>
-    <weld body1="target" body2="hand" relpose="0 0 0 1 0 0 0" solref="$weld" solimp=".99 .99 .001"/>
+    <weld body1="target" body2="hand" relpose="0 0 0 1 0 0 0" $weld/>
   </equality>
 
   $extras
