@@ -1,0 +1,65 @@
+"""A filter over the simulator's states, and the robust Q under its belief."""
+
+import math
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from blockrl.algorithms.discrete.policy import DiscretePolicy, Memory
+from blockrl.algorithms.tasid_em.emissions import SharedNetwork, StepGaussians
+from blockrl.algorithms.tasid_em.hmm import carried_out, correct, likelihoods, predict
+
+
+class FilterPolicy(DiscretePolicy):
+    """Takes argmax_a Σ_s b(s)·Q(s, a), where b is its belief about the simulator's state."""
+
+    start: Tensor
+    successors: Tensor
+    ended: Tensor
+    q: Tensor
+    centre: Tensor
+    scale: Tensor
+
+    def __init__(self, description: dict[str, Any]) -> None:
+        super().__init__(description)
+        self.eta: float = description["eta"]
+        states, features = description["states"], math.prod(self.shrinker.shape)
+        table = (self.horizon, states, self.actions)
+        self.register_buffer("start", torch.zeros(states))
+        self.register_buffer("successors", torch.zeros(table, dtype=torch.int64))
+        self.register_buffer("ended", torch.zeros(states))
+        self.register_buffer("q", torch.zeros(table))
+        self.register_buffer("centre", torch.zeros(features))
+        self.register_buffer("scale", torch.ones(features))
+        sizes = (self.horizon + 1, states, features)
+        self.emission: SharedNetwork | StepGaussians = (
+            SharedNetwork(*sizes, description["hidden"])
+            if description["emission"] == "network"
+            else StepGaussians(*sizes)
+        )
+
+    def blank_memory(self, count: int) -> Memory:
+        """Return zeros for the step, the last action and the belief."""
+        return {
+            "step": self.successors.new_zeros(count),
+            "action": self.successors.new_zeros(count),
+            "belief": self.start.new_zeros(count, len(self.start)),
+        }
+
+    def forward(self, observations: Tensor, memory: Memory) -> tuple[Tensor, Memory]:
+        """Update the belief, and return the robust Q under it."""
+        features = (observations.flatten(1).float() - self.centre) / self.scale
+        emissions = self.emission(features[:, None], memory["step"])[:, 0]
+        # To be asked for an action is to learn that the episode has not terminated.
+        going_on = torch.zeros_like(emissions[:, 0])
+        return self.weigh(likelihoods(emissions, self.ended, going_on), memory)
+
+    def weigh(self, likelihood: Tensor, memory: Memory) -> tuple[Tensor, Memory]:
+        """Carry out `forward`, given e(x | s) in place of the observations, [batch, states]."""
+        step = memory["step"]
+        table = self.successors[(step - 1).clamp(min=0)].flatten(1)
+        chances = carried_out(memory["action"], self.actions, self.eta)
+        moved = predict(memory["belief"], table, chances)
+        belief = correct(torch.where(step[:, None] == 0, self.start, moved), likelihood)
+        return (belief[:, None] @ self.q[step])[:, 0], {"belief": belief}
