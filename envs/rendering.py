@@ -5,13 +5,13 @@ import importlib
 import os
 import subprocess
 import sys
-from typing import Any
 
 from blockrl.envs.errors import InputError
 
 # OSMesa is first because its pixels do not depend on a node's graphics card.
 _HEADLESS = ("osmesa", "egl")
 _NATIVE = {"darwin": "cgl", "win32": "glfw"}
+_CONTEXT_HOLDERS = ("mujoco", "mujoco.gl_context", "mujoco.rendering.classic.gl_context")
 _PROBE_SECONDS = 120
 _PROBE = """
 import mujoco
@@ -23,7 +23,7 @@ context.free()
 
 
 def choose_backend() -> str:
-    """Return a backend that renders here, and set the environment variables that select it.
+    """Return a backend that renders here, and make MuJoCo use it, before or after import.
 
     `MUJOCO_GL`, or else `PYOPENGL_PLATFORM`, is respected. Each candidate is tried in a child
     process, since a broken driver can crash its host, and a process gets only one choice.
@@ -34,7 +34,7 @@ def choose_backend() -> str:
     faults = []
     for backend in _candidates():
         if (fault := _probe(backend)) is None:
-            os.environ.update(_variables(backend))
+            _select(backend)
             return backend
         faults.append(f"{backend}: {fault}")
     chosen = next((name for name in ("MUJOCO_GL", "PYOPENGL_PLATFORM") if _setting(name)), None)
@@ -45,11 +45,13 @@ def choose_backend() -> str:
     )
 
 
-def new_gl_context(size: int) -> Any:
-    """Return an OpenGL context for square frames, even if mujoco was imported before the choice."""
-    backend = choose_backend()
-    module = f"mujoco.{backend}" if backend in (*_HEADLESS, *_NATIVE.values()) else "mujoco"
-    return importlib.import_module(module).GLContext(size, size)
+def _select(backend: str) -> None:
+    os.environ.update(_variables(backend))
+    # mujoco reads MUJOCO_GL once, on import. If that was too early, its modules hold GLFW.
+    holders = [sys.modules[name] for name in _CONTEXT_HOLDERS if name in sys.modules]
+    if holders and backend in _HEADLESS:
+        for holder in holders:
+            vars(holder)["GLContext"] = importlib.import_module(f"mujoco.{backend}").GLContext
 
 
 def _setting(name: str) -> str:

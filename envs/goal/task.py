@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from blockrl.envs.errors import InputError, suggest
-from blockrl.envs.goal.contract import SPLITS, Frames, GoalFacts, Split, Truth
+from blockrl.envs.goal.contract import FRAME_SIZE, SPLITS, Frames, GoalFacts, Split, Truth
 from blockrl.envs.goal.requirements import check_spaces, read_distance, read_image
 from blockrl.envs.goal.scaling import resize, scale_actions
 
@@ -23,32 +23,34 @@ class GymnasiumEpisodes:
         self._envs = envs
         self._facts = facts
         self._running = [True] * len(envs)
-        self._infos: list[dict[str, Any]] = []
-        frames, goals = [], []
-        for env, seed in zip(envs, seeds, strict=True):
+        self._infos: list[dict[str, Any]] = [{} for _ in envs]
+        self._distances = np.empty(len(envs))
+        self.frames: Frames = np.empty((len(envs), FRAME_SIZE, FRAME_SIZE, 3), np.uint8)
+        self.goals: Frames = np.empty_like(self.frames)
+        for row, (env, seed) in enumerate(zip(envs, seeds, strict=True)):
             observation, info = env.reset(seed=int(seed))
-            frames.append(self._frame(observation, "observation"))
-            goals.append(self._frame(observation, "desired_goal"))
-            self._infos.append(info)
-        self.frames: Frames = np.stack(frames)
-        self.goals: Frames = np.stack(goals)
+            self._record(row, observation, info)
+            self.goals[row] = self._frame(observation, "desired_goal")
 
     def step(self, actions: NDArray[np.float32]) -> Frames:
         """Take actions in [-1, 1], [episodes, axes]. An episode that has ended stands still."""
         scaled = scale_actions(actions, self._facts.action_low, self._facts.action_high)
-        frames = self.frames.copy()
+        self.frames = self.frames.copy()
         for row, (env, action) in enumerate(zip(self._envs, scaled, strict=True)):
             if self._running[row]:
-                observation, _, terminated, truncated, self._infos[row] = env.step(action)
-                frames[row] = self._frame(observation, "observation")
+                observation, _, terminated, truncated, info = env.step(action)
+                self._record(row, observation, info)
                 self._running[row] = not (terminated or truncated)
-        self.frames = frames
-        return frames
+        return self.frames
 
     def truth(self) -> Truth:
         """Return the current true values."""
-        distance = np.array([read_distance(info) for info in self._infos])
-        return Truth(distance, *map(self._column, ("state", "achieved", "desired")))
+        return Truth(self._distances.copy(), *map(self._column, ("state", "achieved", "desired")))
+
+    def _record(self, row: int, observation: Any, info: dict[str, Any]) -> None:
+        self.frames[row] = self._frame(observation, "observation")
+        self._distances[row] = read_distance(info)
+        self._infos[row] = info
 
     def _frame(self, observation: Any, key: str) -> Frames:
         return resize(read_image(observation, key, self._facts.image_shape))

@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from blockrl.envs.goal.contract import FRAME_SIZE, Frames
-from blockrl.envs.rendering import new_gl_context
+from blockrl.envs.rendering import choose_backend
 
 SHORT_LINK = 'mesh="short6" pos="0 0 -.082"'
 """A last link that hides less of what is behind the hand."""
@@ -71,10 +71,12 @@ class Camera:
         self._model = model = copy.copy(compiled(scene))
         self._redrawn = mujoco.mjtCatBit.mjCAT_DYNAMIC if fast else mujoco.mjtCatBit.mjCAT_ALL
         if fast:
+            model.vis.global_.offwidth = model.vis.global_.offheight = FRAME_SIZE
             quality = model.vis.quality
             quality.offsamples, quality.shadowsize = 0, 0
             quality.numslices, quality.numstacks, quality.numquads = 10, 4, 1
-        self._gl = new_gl_context(FRAME_SIZE)
+        choose_backend()
+        self._gl = mujoco.GLContext(FRAME_SIZE, FRAME_SIZE)
         self._gl.make_current()
         self._context = mujoco.MjrContext(model, mujoco.mjtFontScale.mjFONTSCALE_50)
         mujoco.mjr_setBuffer(mujoco.mjtFramebuffer.mjFB_OFFSCREEN, self._context)

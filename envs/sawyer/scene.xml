@@ -6,7 +6,6 @@
   <statistic extent="1"/>
 
   <visual>
-    <global offwidth="48" offheight="48"/>
     <headlight ambient=".45 .45 .45" diffuse=".25 .25 .25" specular="0 0 0"/>
     <map znear=".05" zfar="5"/>
   </visual>

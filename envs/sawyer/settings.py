@@ -4,13 +4,14 @@ import dataclasses
 import reprlib
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Any, ClassVar, Self
+from typing import Any, ClassVar, Self
 
 from pydantic import Field, field_validator, model_validator
 
 from blockrl.envs.errors import InputError
 from blockrl.envs.goal.contract import SPLITS
 from blockrl.envs.goal.task import GymnasiumGoalTask
+from blockrl.envs.goal.user_settings import Horizon
 from blockrl.envs.loading import load
 from blockrl.envs.registry import ENVIRONMENTS
 from blockrl.envs.rendering import choose_backend
@@ -18,8 +19,6 @@ from blockrl.envs.sawyer import domains
 from blockrl.envs.sawyer.domains import Look
 from blockrl.envs.settings import EnvSettings, Settings
 from blockrl.envs.validation import validate
-
-Horizon = Annotated[int, Field(ge=1, le=10_000)]
 
 
 class OwnLook(Settings):

@@ -1,0 +1,184 @@
+"""Play a few episodes in every domain, and say whether a goal task is what the methods assume."""
+
+import itertools
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from blockrl.envs.errors import InputError
+from blockrl.envs.findings import Finding
+from blockrl.envs.goal.contract import SPLITS, Frames, GoalFacts, GoalTask
+
+_EPISODES = 4
+_STEPS = 20
+_EXACT = 1e-6
+_TOLERABLE = 0.1
+"""Drift, as a share of how far episodes with other seeds and actions lie apart."""
+_SEED_REMEDY = (
+    "Draw all that is random from self.np_random, after super().reset(seed=seed), and let reset() "
+    "clear everything, velocities too."
+)
+
+
+@dataclass(frozen=True)
+class _Replay:
+    """The audit's episodes in one domain. Arrays are [episodes, steps, ...]."""
+
+    frames: Frames
+    goals: Frames
+    distances: NDArray[np.float64]
+    states: NDArray[np.float64] | None
+
+
+def audit(task: GoalTask) -> list[Finding]:
+    """Return what was checked and found. An exception of the environment's own passes through."""
+    try:
+        facts = task.facts
+        names = [name for split in SPLITS for name in facts.domains[split]]
+        replays = {name: _replay(task, name, np.arange(_EPISODES)) for name in names}
+        # Each environment now plays another seed, after another history.
+        again = _replay(task, names[0], np.arange(_EPISODES)[::-1])
+    except InputError as error:
+        text, _, remedy = str(error).partition(". ")
+        return [Finding("error", f"{text}.", remedy)]
+    first = replays[names[0]]
+    findings = [_spaces(facts), _response(first), _repeatability(first, again), *_splits(facts)]
+    if len(names) > 1:
+        findings += [*_alignment(replays), _looks(replays)]
+    return findings
+
+
+def _replay(task: GoalTask, domain: str, seeds: NDArray[np.int64]) -> _Replay:
+    """Play each seed with that seed's actions, and return the episodes in order of seed."""
+    shape = (min(task.facts.horizon, _STEPS), _EPISODES, len(task.facts.action_low))
+    noise = np.random.default_rng(0).uniform(-0.5, 0.5, shape)
+    actions = (noise + noise[0]).astype(np.float32)  # A steady part takes episodes apart.
+    episodes = task.start(domain, seeds.tolist())
+    frames, truths = [episodes.frames], [episodes.truth()]
+    for action in actions:
+        frames.append(episodes.step(action[seeds]))
+        truths.append(episodes.truth())
+    order = np.argsort(seeds)
+    states = [truth.state for truth in truths if truth.state is not None]
+    return _Replay(
+        np.stack(frames, axis=1)[order],
+        episodes.goals[order],
+        np.stack([truth.distance for truth in truths], axis=1)[order],
+        np.stack(states, axis=1)[order] if len(states) == len(truths) else None,
+    )
+
+
+def _spaces(facts: GoalFacts) -> Finding:
+    height, width, _ = facts.image_shape
+    return Finding(
+        "ok", f"The spaces fit: {width}×{height} images, {len(facts.action_low)} action axes."
+    )
+
+
+def _splits(facts: GoalFacts) -> list[Finding]:
+    findings = []
+    if len(facts.domains["train"]) < 2:
+        text = "There is one training domain, so nothing shows the learner which looks to ignore."
+        findings.append(Finding("warning", text, "List two or more under env.domains.train."))
+    if not facts.domains["test"]:
+        text = "There is no test domain, so transfer will not be scored."
+        findings.append(Finding("warning", text, "List unseen looks under env.domains.test."))
+    return findings
+
+
+def _response(replay: _Replay) -> Finding:
+    if (replay.frames == replay.frames[:, :1]).all():
+        return Finding(
+            "error",
+            "Random actions never change the image.",
+            "Render again in step(), with a camera that sees what the actions move.",
+        )
+    if (replay.goals == replay.goals[0]).all():
+        return Finding(
+            "warning",
+            f"{_EPISODES} seeds all give one goal image.",
+            "Draw a goal in reset(), and return its picture as desired_goal.",
+        )
+    return Finding("ok", "Actions change the image, and goals differ between seeds.")
+
+
+def _repeatability(first: _Replay, again: _Replay) -> Finding:
+    if (drift := _drift(first, again)) > _EXACT:
+        return Finding(
+            "error" if drift > _TOLERABLE else "warning",
+            f"One seed and one action sequence, played twice, give {_apart(drift)}.",
+            _SEED_REMEDY,
+        )
+    if (first.frames != again.frames).any() or (first.goals != again.goals).any():
+        return Finding(
+            "warning",
+            "One seed and one action sequence, played twice, give different images, so runs will "
+            "not repeat or resume exactly.",
+            f"{_SEED_REMEDY} Instances share a process: make each one's OpenGL context current "
+            "before it renders.",
+        )
+    return Finding("ok", "A seed repeats its episode exactly, whatever was played before.")
+
+
+def _alignment(replays: dict[str, _Replay]) -> list[Finding]:
+    (reference, first), *others = replays.items()
+    findings = []
+    for name, replay in others:
+        if (drift := _drift(first, replay)) > _EXACT:
+            # Only training domains are paired in the loss. Elsewhere, drift blurs diagnostics.
+            harmful = drift > _TOLERABLE and name.startswith("train/")
+            text = f"The same seed and actions in {reference} and {name} give {_apart(drift)}."
+            remedy = (
+                "Let a domain change looks only, and draw random looks from a generator of "
+                "their own, so that a seed gives one start and one goal everywhere."
+            )
+            findings.append(Finding("error" if harmful else "warning", text, remedy))
+        elif (first.states is None or replay.states is None) and not _move_alike(first, replay):
+            text = f"Distances agree in {reference} and {name}, but their images do not move alike."
+            remedy = 'Return the true state as info["state"], so that alignment can be checked.'
+            findings.append(Finding("warning", text, remedy))
+    evidence = "distances and movement" if first.states is None else "true states"
+    return findings or [
+        Finding("ok", f"Replayed actions give the same {evidence} in all {len(replays)} domains.")
+    ]
+
+
+def _looks(replays: dict[str, _Replay]) -> Finding:
+    for (name, replay), (other_name, other) in itertools.combinations(replays.items(), 2):
+        if np.abs(replay.frames[0].astype(np.int16) - other.frames[0]).mean() < 0.25:
+            return Finding(
+                "warning",
+                f"{name} and {other_name} look the same.",
+                "Give each domain its own look, and check that its arguments reach the renderer.",
+            )
+    return Finding("ok", "Every domain looks different from every other.")
+
+
+def _drift(first: _Replay, second: _Replay) -> float:
+    """Return the gap between paired episodes, as a share of that between unpaired ones."""
+    signals = [(first.distances, second.distances)]
+    if first.states is not None and second.states is not None:
+        if first.states.shape != second.states.shape:
+            return 1.0
+        signals.append((first.states, second.states))
+    return max(
+        float(np.abs(a - b).mean() / (np.abs(a - np.roll(b, 1, axis=0)).mean() + 1e-12))
+        for a, b in signals
+    )
+
+
+def _apart(drift: float) -> str:
+    return f"true states {100 * drift:.3g}% as far apart as unrelated episodes"
+
+
+def _move_alike(first: _Replay, second: _Replay) -> bool:
+    """Whether each episode's changes of image are most like those of its own replay."""
+
+    def changes(frames: Frames) -> NDArray[np.float64]:
+        changed = np.abs(np.diff(frames.astype(np.int16), axis=1)).max(axis=-1) > 15
+        centred = (changed - changed.mean(axis=0)).reshape(len(frames), -1)
+        return centred / (np.linalg.norm(centred, axis=1, keepdims=True) + 1e-12)
+
+    likeness = changes(first.frames) @ changes(second.frames).T
+    return bool((likeness.argmax(axis=1) == np.arange(len(likeness))).all())

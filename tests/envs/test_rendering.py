@@ -1,0 +1,77 @@
+import os
+import subprocess
+import sys
+
+import pytest
+
+from blockrl.envs import rendering
+from blockrl.envs.errors import InputError
+from blockrl.envs.sawyer.settings import ReachSettings
+
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="headless backends are Linux's")
+CHOICES = ("MUJOCO_GL", "PYOPENGL_PLATFORM", "LP_NUM_THREADS")
+
+
+def unchosen():
+    return {name: value for name, value in os.environ.items() if name not in CHOICES}
+
+
+@pytest.fixture
+def machine(monkeypatch):
+    """Pretend that only some backends work. The others crash the real child process."""
+
+    def with_backends(*working, **variables):
+        script = f"import os; os.environ['MUJOCO_GL'] in {working!r} or os._exit(139)"
+        monkeypatch.setattr(os, "environ", unchosen() | variables)
+        monkeypatch.setattr(rendering, "_PROBE", script)
+        monkeypatch.setattr(rendering, "_probe", rendering._probe.__wrapped__)
+        monkeypatch.setattr(rendering, "_CONTEXT_HOLDERS", ())
+
+    return with_backends
+
+
+@pytest.mark.parametrize(
+    ("working", "variables", "expected"),
+    [
+        (("egl", "osmesa"), {}, "osmesa"),
+        (("egl",), {}, "egl"),
+        (("egl", "osmesa"), {"MUJOCO_GL": "EGL"}, "egl"),
+        (("egl", "osmesa"), {"PYOPENGL_PLATFORM": "egl"}, "egl"),
+    ],
+)
+def test_the_users_choice_or_else_the_first_that_works(machine, working, variables, expected):
+    machine(*working, **variables)
+
+    assert rendering.choose_backend() == expected
+    assert os.environ["MUJOCO_GL"] == os.environ["PYOPENGL_PLATFORM"] == expected
+
+
+def test_with_neither_the_message_says_what_to_install_and_facts_still_work(machine):
+    machine()
+
+    with pytest.raises(InputError, match="Install OSMesa .*libosmesa6"):
+        ReachSettings().check_machine()
+
+    assert "MUJOCO_GL" not in os.environ
+    assert ReachSettings().build().facts.image_shape == (48, 48, 3)
+
+
+def test_a_users_choice_that_fails_is_not_replaced(machine):
+    machine("osmesa", MUJOCO_GL="egl")
+
+    with pytest.raises(InputError, match="Unset MUJOCO_GL, which is 'egl'"):
+        rendering.choose_backend()
+
+
+def test_settings_load_no_mujoco_and_rendering_survives_an_early_import():
+    script = """
+import sys, blockrl.envs.sawyer.settings, blockrl.envs.goal.user_settings
+assert not {"mujoco", "torch", "ray", "OpenGL"} & set(sys.modules)
+import gymnasium, mujoco
+print(gymnasium.make("blockrl/SawyerReach-v0").reset(seed=0)[0]["observation"][0, 0])
+"""
+    child = subprocess.run(
+        [sys.executable, "-c", script], env=unchosen(), capture_output=True, text=True
+    )
+
+    assert (child.stdout, child.stderr, child.returncode) == ("[  0 255 255]\n", "", 0)

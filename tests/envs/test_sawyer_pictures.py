@@ -1,0 +1,168 @@
+import struct
+import sys
+import zlib
+from pathlib import Path
+
+import imageio_ffmpeg
+import numpy as np
+import pytest
+from PIL import ExifTags, Image
+
+from blockrl.envs.errors import InputError
+from blockrl.envs.sawyer import user_pictures
+from blockrl.envs.sawyer.settings import ReachSettings
+from blockrl.envs.sawyer.user_pictures import read_frames, read_picture
+
+LEVELS = np.full((48, 48), 200, np.uint8)
+LEVELS[:24, :16] = 40
+"""No turn or mirror leaves it as it is."""
+PICTURE = Image.fromarray(LEVELS)
+
+
+def plain(path, colour):
+    Image.new("RGB", (20, 30), colour).save(path)
+
+
+def turned(path):
+    exif = Image.Exif()
+    exif[ExifTags.Base.Orientation] = 6  # A viewer turns it a quarter clockwise.
+    PICTURE.rotate(90).save(path, exif=exif, quality=100)
+
+
+def video(path, levels, size=(96, 64)):
+    writer = imageio_ffmpeg.write_frames(str(path), size)
+    writer.send(None)
+    for level in levels:
+        writer.send(np.full((*size[::-1], 3), level, np.uint8))
+    writer.close()
+
+
+def own(folder, **look):
+    return ReachSettings(domains={"test": [look]}).anchored(folder)
+
+
+@pytest.mark.parametrize(
+    ("name", "save"),
+    [
+        ("grey.png", PICTURE.save),
+        ("rgba.png", PICTURE.convert("RGBA").save),
+        ("palette.gif", PICTURE.convert("P").save),
+        ("deep.png", Image.fromarray(LEVELS.astype(np.uint16) * 257).save),
+        ("deep.tif", Image.fromarray((LEVELS.astype(np.uint16) * 257).astype(">u2")).save),
+        ("float.tif", Image.fromarray(LEVELS / np.float32(255)).save),
+        ("PRINT.JPG", lambda path: PICTURE.convert("CMYK").save(path, quality=100)),
+        ("phone photo.JPG", turned),
+        ("misnamed.jpg", lambda path: PICTURE.save(path, "PNG")),
+        ("wide.png", Image.fromarray(np.pad(LEVELS, ((0, 0), (30, 30)))).save),
+    ],
+)
+def test_one_picture_reads_the_same_however_it_was_saved(tmp_path, name, save):
+    save(tmp_path / name)
+
+    (frame,) = read_frames(tmp_path / name, 48)
+
+    assert frame.shape == (48, 48, 3)
+    assert np.abs(frame.astype(int) - LEVELS[..., None]).max() <= 2
+
+
+def test_what_is_transparent_shows_white(tmp_path):
+    Image.new("RGBA", (9, 9), (255, 0, 0, 0)).save(tmp_path / "clear.png")
+
+    assert (read_picture(tmp_path / "clear.png", 4) == 255).all()
+
+
+def test_a_folder_plays_in_natural_order_among_stray_files(tmp_path):
+    for name, level in [("frame10.png", 30), ("Frame2.PNG", 20), ("frame1.bmp", 10)]:
+        plain(tmp_path / name, (level,) * 3)
+    for name in ("Thumbs.db", "._frame1.png", ".DS_Store", "notes.txt"):
+        (tmp_path / name).write_text("stray")
+    (tmp_path / "older.png").mkdir()
+
+    assert read_frames(tmp_path, 48)[:, 0, 0, 0].tolist() == [10, 20, 30]
+
+
+def test_videos_and_animations_give_their_first_frames(tmp_path, monkeypatch):
+    monkeypatch.setattr(user_pictures, "MAX_FRAMES", 3)
+    levels = [30, 120, 220, 70]
+    video(tmp_path / "clip: one.mp4", levels)
+    stills = [Image.new("L", (20, 20), level) for level in levels]
+    stills[0].save(tmp_path / "clip.gif", append_images=stills[1:], save_all=True)
+
+    for name in ("clip: one.mp4", "clip.gif"):
+        frames = read_frames(tmp_path / name, 48)
+        assert frames.mean(axis=(1, 2, 3)) == pytest.approx(levels[:3], abs=4)
+
+
+def test_a_video_without_its_codec_names_the_extra(tmp_path, monkeypatch):
+    (tmp_path / "clip.mp4").touch()
+    monkeypatch.setitem(sys.modules, "imageio_ffmpeg", None)
+
+    with pytest.raises(InputError, match=r"blockrl\[video\]"):
+        read_frames(tmp_path / "clip.mp4", 48)
+
+
+def test_a_video_past_the_pixel_limit_is_refused(tmp_path, monkeypatch):
+    video(tmp_path / "clip.mp4", [0, 0])
+    monkeypatch.setattr(user_pictures, "MAX_PIXELS", 5000)
+
+    with pytest.raises(InputError, match="at most 5,000 pixels"):
+        read_frames(tmp_path / "clip.mp4", 48)
+
+
+@pytest.mark.parametrize("side", [8001, 12_000, 100_000])
+def test_a_huge_image_is_refused_from_its_header(tmp_path, side):
+    path = tmp_path / "huge.png"
+    plain(path, "red")
+    data = bytearray(path.read_bytes())
+    data[16:24] = struct.pack(">II", side, side)
+    data[29:33] = struct.pack(">I", zlib.crc32(data[12:29]))
+    path.write_bytes(data)
+
+    with pytest.raises(InputError, match="more than 64,000,000 pixels"):
+        read_frames(path, 48)
+
+
+@pytest.mark.parametrize(
+    ("look", "message"),
+    [
+        ({"background": "absent.png"}, "background: There is no file or folder"),
+        ({"background": "empty"}, "holds no image"),
+        ({"background": "text.png"}, "Cannot read the image"),
+        ({"background": "cut.png"}, "Cannot read the image"),
+        ({"background": "text.mp4"}, "Cannot read the video"),
+        ({"table": "empty"}, "table: .* a table is one image"),
+    ],
+)
+def test_check_names_the_key_and_the_fault(tmp_path, look, message):
+    (tmp_path / "empty").mkdir()
+    for name in ("text.png", "text.mp4"):
+        (tmp_path / name).write_text("not a picture")
+    PICTURE.save(tmp_path / "cut.png")
+    (tmp_path / "cut.png").write_bytes((tmp_path / "cut.png").read_bytes()[:60])
+
+    with pytest.raises(InputError, match=f"env.domains.test.0.*{message}"):
+        own(tmp_path, **look).check()
+
+
+def test_an_edited_file_is_read_again(tmp_path):
+    plain(tmp_path / "wall.bmp", "red")
+    read_frames(tmp_path / "wall.bmp", 48)
+
+    Image.new("RGB", (5, 5), "blue").save(tmp_path / "wall.bmp")
+
+    assert read_frames(tmp_path / "wall.bmp", 48)[0, 0, 0].tolist() == [0, 0, 255]
+
+
+def test_own_pictures_reach_the_frame_from_beside_the_spec(tmp_path):
+    PICTURE.save(tmp_path / "wall.png")
+    plain(tmp_path / "top.png", (0, 0, 200))
+    settings = own(tmp_path, background="wall.png", table="top.png")
+
+    frame = settings.build().start("test/0", [0]).frames[0]
+
+    assert (frame[:20, :12] == 40).all()
+    red, green, blue = frame[44, 24]
+    assert (red, green) == (0, 0) and blue > 100
+    dumped = settings.model_dump()
+    assert dumped["domains"]["test"][0]["table"] == Path(tmp_path, "top.png").resolve()
+    assert ReachSettings(**dumped) == settings
