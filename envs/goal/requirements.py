@@ -48,7 +48,7 @@ def read_distance(info: Mapping[str, Any]) -> float:
 
 
 def _action_space(space: gymnasium.Space[Any]) -> Box:
-    if not isinstance(space, Box) or len(space.shape) != 1 or space.dtype.kind != "f":
+    if not isinstance(space, Box) or len(space.shape) != 1 or np.dtype(space.dtype).kind != "f":
         raise InputError(
             f"env: the action space is {space}. Goal methods need continuous actions: "
             "make it a Box of floats with shape (axes,)."

@@ -19,7 +19,7 @@ Horizon = Annotated[int, Field(ge=1, le=10_000)]
 class UserDomains(Settings):
     """Each entry is keyword arguments for the environment, on top of `kwargs`."""
 
-    train: list[dict[str, Any]] = Field([{}], min_length=1)
+    train: list[dict[str, Any]] = Field(default=[{}], min_length=1)
     """The domains to learn in, each as keyword arguments."""
     validation: list[dict[str, Any]] = []
     """The domains to tune on."""

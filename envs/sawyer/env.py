@@ -12,7 +12,7 @@ from blockrl.envs.errors import InputError
 from blockrl.envs.goal.contract import FRAME_SIZE, Frames
 from blockrl.envs.sawyer.looks import background, texture
 from blockrl.envs.sawyer.physics import Physics, clip
-from blockrl.envs.sawyer.scene import shared_camera
+from blockrl.envs.sawyer.scene import Quality, shared_camera
 from blockrl.envs.sawyer.settings import OwnLook, SawyerSettings
 from blockrl.envs.validation import validate
 
@@ -36,7 +36,7 @@ class SawyerEnv(gymnasium.Env[Observation, NDArray[np.float32]]):
     metadata = {"render_modes": ["rgb_array"], "render_fps": 10}
     physics_class: ClassVar[type[Physics]]
     settings_class: ClassVar[type[SawyerSettings]]
-    _fast_rendering = True
+    _quality: ClassVar[Quality] = "fast"
 
     def __init__(
         self,
@@ -67,7 +67,7 @@ class SawyerEnv(gymnasium.Env[Observation, NDArray[np.float32]]):
         self.physics.reset()
         self.physics.pose_goal(self.np_random)
         self._desired = self.physics.achieved()
-        self._goal = self._frame(phases[0]) if self._pixels else self._desired
+        self._goal: NDArray[Any] = self._frame(phases[0]) if self._pixels else self._desired
         self.physics.reset()
         self._steps, self._first_backdrop = 0, int(phases[1])
         return self._observe()
@@ -98,13 +98,14 @@ class SawyerEnv(gymnasium.Env[Observation, NDArray[np.float32]]):
             "achieved": achieved,
             "desired": self._desired.copy(),
         }
-        if self._pixels:
-            state = achieved = self._frame(self._first_backdrop + self._steps)
         observation = {"observation": state, "achieved_goal": achieved, "desired_goal": self._goal}
+        if self._pixels:
+            frame = self._frame(self._first_backdrop + self._steps)
+            observation.update(observation=frame, achieved_goal=frame)
         return {key: value.copy() for key, value in observation.items()}, info
 
     def _frame(self, time: int) -> Frames:
-        camera = shared_camera(self.physics.scene, self._fast_rendering)
+        camera = shared_camera(self.physics.scene, self._quality)
         backdrop = self._backdrops[time % len(self._backdrops)]
         return camera.draw(self.physics.data, backdrop, self._textures)
 

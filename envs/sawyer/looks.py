@@ -46,7 +46,7 @@ def _bundled_background(name: str) -> Frames:
     photograph = _photograph(name.removeprefix("moving ")).convert("RGB")
     windows = _pan(photograph.width) if name.startswith("moving ") else [None]
     size = (FRAME_SIZE, FRAME_SIZE)
-    return np.stack([photograph.resize(size, Image.Resampling.BILINEAR, box) for box in windows])
+    return np.array([photograph.resize(size, Image.Resampling.BILINEAR, box) for box in windows])
 
 
 def _pan(size: int) -> list[tuple[float, float, float, float]]:

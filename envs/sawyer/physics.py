@@ -45,7 +45,7 @@ class Physics:
     def reset(self) -> None:
         """Return to the task's one start. Velocities and the solver's warm start go too."""
         mujoco.mj_resetData(self.model, self.data)
-        self.data.qpos[: len(_ARM_POSE)] = _start_pose(type(self))
+        self.data.qpos[: len(_ARM_POSE)] = _start_pose(self.scene, tuple(self.start))
         self.target[:] = self.start
         mujoco.mj_forward(self.model, self.data)
 
@@ -81,8 +81,8 @@ class Physics:
 
 
 @functools.cache
-def _start_pose(task: type[Physics]) -> Vector:
-    return _arm_pose(task.scene, np.array(_ARM_POSE), task.start)
+def _start_pose(scene: Scene, hand: tuple[float, ...]) -> Vector:
+    return _arm_pose(scene, np.array(_ARM_POSE), hand)
 
 
 def _arm_pose(scene: Scene, guess: Vector, hand: ArrayLike) -> Vector:

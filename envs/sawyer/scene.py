@@ -6,7 +6,7 @@ import dataclasses
 import functools
 import string
 from importlib import resources
-from typing import Any
+from typing import Any, Literal
 
 import mujoco
 import numpy as np
@@ -14,6 +14,8 @@ from numpy.typing import NDArray
 
 from blockrl.envs.goal.contract import FRAME_SIZE, Frames
 from blockrl.envs.rendering import choose_backend
+
+Quality = Literal["fast", "shadowless", "default"]
 
 SHORT_LINK = 'mesh="short6" pos="0 0 -.082"'
 """A last link that hides less of what is behind the hand."""
@@ -63,18 +65,22 @@ class Camera:
 
     Args:
         scene: What to draw.
-        fast: Draw only what moves, with no multisampling and with coarse curves. Otherwise draw
-            the whole scene on MuJoCo's default settings, which the benchmark compares with.
+        quality: `fast` draws only what moves, with no shadows or multisampling, and with coarse
+            curves. The others are for the benchmark: they draw the whole scene on MuJoCo's
+            default settings, or on those without shadows.
     """
 
-    def __init__(self, scene: Scene, fast: bool) -> None:
+    def __init__(self, scene: Scene, quality: Quality) -> None:
         self._model = model = copy.copy(compiled(scene))
-        self._redrawn = mujoco.mjtCatBit.mjCAT_DYNAMIC if fast else mujoco.mjtCatBit.mjCAT_ALL
-        if fast:
+        self._redrawn = mujoco.mjtCatBit.mjCAT_ALL
+        if quality != "default":
+            model.light_castshadow[:] = False
+        if quality == "fast":
+            self._redrawn = mujoco.mjtCatBit.mjCAT_DYNAMIC
             model.vis.global_.offwidth = model.vis.global_.offheight = FRAME_SIZE
-            quality = model.vis.quality
-            quality.offsamples, quality.shadowsize = 0, 0
-            quality.numslices, quality.numstacks, quality.numquads = 10, 4, 1
+            detail = model.vis.quality
+            detail.offsamples, detail.shadowsize = 0, 0
+            detail.numslices, detail.numstacks, detail.numquads = 10, 4, 1
         choose_backend()
         self._gl = mujoco.GLContext(FRAME_SIZE, FRAME_SIZE)
         self._gl.make_current()
@@ -135,6 +141,6 @@ def _whole_pixels(frame: Frames) -> NDArray[Any]:
 
 
 @functools.cache
-def shared_camera(scene: Scene, fast: bool) -> Camera:
+def shared_camera(scene: Scene, quality: Quality) -> Camera:
     """Return the process's one camera for a scene."""
-    return Camera(scene, fast)
+    return Camera(scene, quality)

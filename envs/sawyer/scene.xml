@@ -43,8 +43,7 @@
   </default>
 
   <worldbody>
-    <light directional="true" pos="0 0 2" dir=".3 -.4 -1" diffuse=".45 .45 .45" specular="0 0 0"
-           castshadow="false"/>
+    <light directional="true" pos="0 0 2" dir=".3 -.4 -1" diffuse=".45 .45 .45" specular="0 0 0"/>
     <camera $camera/>
     <geom name="table" type="plane" pos="0 .65 0" size=".42 .32 1" material="table"
           conaffinity="2"/>

@@ -4,7 +4,7 @@ import functools
 import itertools
 import re
 import warnings
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
 
@@ -91,7 +91,7 @@ def _natural_order(file: Path) -> tuple[str, str]:
     return re.sub(r"\d+", lambda digits: digits[0].zfill(20), file.name.lower()), file.name
 
 
-def _image_frames(path: Path, size: int) -> Iterator[Frames]:
+def _image_frames(path: Path, size: int) -> Generator[Frames, None, None]:
     with _decoding(path), Image.open(path, formats=_FORMATS) as image:
         _check_pixels(path, *image.size)
         image.draft(None, (4 * size, 4 * size))  # Lets JPEG skip most of its decoding.
@@ -117,7 +117,7 @@ def _decoding(path: Path) -> Iterator[None]:
         ) from None
 
 
-def _video_frames(path: Path, size: int) -> Iterator[Frames]:
+def _video_frames(path: Path, size: int) -> Generator[Frames, None, None]:
     try:
         import imageio_ffmpeg
     except ImportError:

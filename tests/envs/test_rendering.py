@@ -49,7 +49,7 @@ def test_the_users_choice_or_else_the_first_that_works(machine, working, variabl
 def test_with_neither_the_message_says_what_to_install_and_facts_still_work(machine):
     machine()
 
-    with pytest.raises(InputError, match="Install OSMesa .*libosmesa6"):
+    with pytest.raises(InputError, match=r"Install OSMesa .*libosmesa6"):
         ReachSettings().check_machine()
 
     assert "MUJOCO_GL" not in os.environ

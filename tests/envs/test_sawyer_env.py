@@ -104,7 +104,7 @@ def test_the_arm_is_the_same_in_every_domain_and_all_else_differs():
 
 def test_drawing_only_what_moves_gives_the_picture_of_the_whole_scene():
     class Stock(ReachEnv):
-        _fast_rendering = False
+        _quality = "shadowless"
 
     fast, stock = (env("test/1").reset(seed=0)[0]["desired_goal"] for env in (ReachEnv, Stock))
 
