@@ -29,6 +29,13 @@ class OwnLook(Settings):
     table: Path | None = None
     """An image."""
 
+    @field_validator("background", "table")
+    @classmethod
+    def _expand_home(cls, path: Path | None) -> Path | None:
+        if "\0" in str(path):
+            raise InputError(f"{str(path)!r} is not a path: it holds a null character.")
+        return path.expanduser() if path and path.parts[:1] == ("~",) else path
+
     def files(self) -> dict[str, Path]:
         """Return the paths that are given."""
         return self.model_dump(exclude_none=True)
@@ -110,7 +117,7 @@ class SawyerSettings(EnvSettings):
             if isinstance(entry, str):
                 return entry
             files = entry.files().items()
-            return OwnLook(**{key: (folder / path.expanduser()).resolve() for key, path in files})
+            return OwnLook(**{key: (folder / path).resolve() for key, path in files})
 
         splits = {split: [anchor(entry) for entry in entries] for split, entries in self.domains}
         return self.model_copy(update={"domains": SawyerDomains(**splits)})

@@ -51,7 +51,11 @@ def read_frames(path: Path, size: int) -> Frames:
 
 
 def _require(path: Path) -> None:
-    if not (path.is_file() or path.is_dir()):
+    try:
+        found = path.is_file() or path.is_dir()
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}.") from None
+    if not found:
         raise InputError(f"There is no file or folder {path}. Paths are relative to the spec.")
 
 

@@ -216,6 +216,7 @@ def test_one_split_is_replaced_and_the_others_stay():
         ({"domains": {"test": ["test/8"]}}, "env.domains: There is no domain 'test/8'"),
         ({"domains": {"test": [3]}}, "env.domains.test: 3 is not a domain"),
         ({"domains": {"test": [{"backround": "a.png"}]}}, "Did you mean 'background'"),
+        ({"domains": {"test": [{"table": "a\0.png"}]}}, "null character"),
         ({"domains": {"tset": []}}, "Did you mean 'env.domains.test'"),
         ({"domains": {"train": []}}, "env.domains.train .* at least 1"),
         ({"domains": ["train/0"]}, "env.domains should be"),

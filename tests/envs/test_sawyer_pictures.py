@@ -126,6 +126,8 @@ def test_a_huge_image_is_refused_from_its_header(tmp_path, side):
     ("look", "message"),
     [
         ({"background": "absent.png"}, "background: There is no file or folder"),
+        ({"background": "~nobody-here/a.png"}, "There is no file or folder"),
+        ({"background": "long" * 99}, "File name too long"),
         ({"background": "empty"}, "holds no image"),
         ({"background": "text.png"}, "Cannot read the image"),
         ({"background": "cut.png"}, "Cannot read the image"),
