@@ -9,7 +9,7 @@ from blockrl.algorithms.core.policy import Arrays
 from blockrl.algorithms.discrete.collector import DiscreteCollector, batches, greedy, join, play
 from blockrl.algorithms.tasid.policy import TASIDPolicy
 from blockrl.algorithms.tasid.settings import TASIDSettings
-from blockrl.envs.discrete.contract import Flags
+from blockrl.envs.discrete.contract import Flags, Indices
 
 
 class TASIDCollector(DiscreteCollector[TASIDSettings]):
@@ -21,13 +21,16 @@ class TASIDCollector(DiscreteCollector[TASIDSettings]):
         """Follow the policy for `step` steps, then take a uniform action.
 
         Returns:
-            `pairs`, x and x′ joined on their last axis, and `actions`, for the episodes that are
-            still running at x′.
+            `pairs`, x and x′ joined on their last axis; `actions`; and the decoded `states` at x.
+            Only episodes that are still running at x′ have a row.
         """
         sizes = [rows.stop - rows.start for rows in batches(count, self.task.facts.lockstep)]
         parts = [self._roll_in(policy, rng, size, step) for size in sizes]
         env_steps = sum(part["env_steps"] for part in parts)
-        return join(parts, "pairs", "actions") | {"episodes": count, "env_steps": env_steps}
+        return join(parts, "pairs", "actions", "states") | {
+            "episodes": count,
+            "env_steps": env_steps,
+        }
 
     def trials(self, policy: TASIDPolicy, rng: np.random.Generator, count: int) -> Arrays:
         """Play whole episodes, and return each one's cluster and its sum of rewards."""
@@ -58,10 +61,8 @@ class TASIDCollector(DiscreteCollector[TASIDSettings]):
         memory, running, env_steps = policy.blank_memory(count), np.ones(count, dtype=bool), 0
         for step in range(last + 1):
             scores, changes = policy.forward(torch.from_numpy(episodes.observations), memory)
-            uniform = step == last
-            actions = (
-                rng.integers(policy.actions, size=count) if uniform else greedy(scores, memory)
-            )
+            noise = 1.0 if step == last else self.settings.roll_in_noise
+            actions = _with_noise(greedy(scores, memory), noise, policy.actions, rng)
             memory = policy.remember(memory, changes, torch.from_numpy(actions))
             rows = np.flatnonzero(running & ~self._abandoned[step][memory["state"].numpy()])
             if len(rows) < count:
@@ -73,4 +74,13 @@ class TASIDCollector(DiscreteCollector[TASIDSettings]):
             outcome = episodes.step(actions)
             running, env_steps = ~(outcome.terminated | outcome.truncated), env_steps + count
         pairs = np.concatenate([memory["previous"].numpy(), episodes.observations], axis=-1)
-        return {"pairs": pairs[running], "actions": actions[running], "env_steps": env_steps}
+        data = {"pairs": pairs, "actions": actions, "states": memory["state"].numpy()}
+        return {name: array[running] for name, array in data.items()} | {"env_steps": env_steps}
+
+
+def _with_noise(actions: Indices, noise: float, choices: int, rng: np.random.Generator) -> Indices:
+    """Replace each action by a uniform one, with this probability."""
+    if not noise:
+        return actions
+    uniform = rng.integers(choices, size=len(actions))
+    return np.where(rng.random(len(actions)) < noise, uniform, actions)

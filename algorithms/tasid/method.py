@@ -16,7 +16,7 @@ from blockrl.algorithms.tasid.collector import TASIDCollector
 from blockrl.algorithms.tasid.policy import TASIDPolicy
 from blockrl.algorithms.tasid.settings import TASIDSettings
 from blockrl.algorithms.tasid.trainer import FEWEST_TRANSITIONS, TASIDTrainer
-from blockrl.envs.discrete.contract import DiscreteFacts
+from blockrl.envs.discrete.contract import DiscreteFacts, Indices
 from blockrl.envs.discrete.observations import Shrinker
 from blockrl.envs.discrete.planning import robust_policy
 
@@ -34,19 +34,25 @@ def training_step(crew: TASIDCrew) -> Metrics:
     With several starts, the first iteration also clusters first observations, and every round
     of steps ends with a test of what it supposed.
     """
-    simulator, progress, notes = crew.facts.simulator, crew.progress, crew.progress.notes
+    settings, simulator = crew.settings, crew.facts.simulator
+    progress, notes = crew.progress, crew.progress.notes
     if progress.finished:
         return scoring.track(crew)
     starts, metrics = len(simulator.starts), {}
     round_, step = notes.get("round", 0), notes.get("step", 0)
 
-    data = _sample(crew, "transitions", crew.settings.n_d * starts, ("pairs", "actions"), step=step)
-    enough = len(data["actions"]) >= FEWEST_TRANSITIONS
-    if enough and starts > 1 and progress.iteration == 0:
-        metrics |= crew.learner.fit_clusters(**data)
+    count = settings.n_d * starts
+    data = _sample(crew, "transitions", count, ("pairs", "actions", "states"), step=step)
+    pairs, actions = data["pairs"], data["actions"]
+    enough = len(actions) >= max(FEWEST_TRANSITIONS, settings.min_running * count)
     if enough:
-        metrics |= crew.learner.fit_inverse_model(round_, step, **data)
-    metrics |= {"fit/step": step + 1, "fit/transitions": len(data["actions"])}
+        if starts > 1 and progress.iteration == 0:
+            metrics |= crew.learner.fit_clusters(pairs, actions)
+        elif settings.max_per_state:
+            rows = first_of_each(data["states"], settings.max_per_state)
+            pairs, actions = pairs[rows], actions[rows]
+        metrics |= crew.learner.fit_inverse_model(round_, step, pairs, actions)
+    metrics |= {"fit/step": step + 1, "fit/running": len(actions) / count}
 
     # If next to no episode lasts this long, later steps have nothing to learn from either.
     if enough and step + 1 < simulator.horizon:
@@ -86,6 +92,11 @@ def estimate(crew: TASIDCrew, stop: Stop) -> Cost:
         buffer_bytes=2 * episodes * math.prod(shrinker.shape) * shrinker.dtype.itemsize,
         checkpoint_bytes=sum(array.nbytes for array in crew.snapshot().weights.values()),
     )
+
+
+def first_of_each(states: Indices, most: int) -> Indices:
+    """Return the rows that are among the first `most` of their state."""
+    return np.concatenate([np.flatnonzero(states == state)[:most] for state in np.unique(states)])
 
 
 def _sample(crew: TASIDCrew, job: str, count: int, names: tuple[str, ...], **extra: int) -> Arrays:

@@ -1,5 +1,6 @@
 """The classifier that TASID fits, and a bank that holds one for every step."""
 
+import math
 from typing import Any
 
 import torch
@@ -24,18 +25,26 @@ class Rescale(nn.Module):
         self.register_buffer("bias", torch.zeros(shape))
 
     def forward(self, inputs: Tensor) -> Tensor:
-        """Return floats; images with their channels first."""
+        """Return floats."""
         return _rescale(inputs, self.weight, self.bias)
 
 
-def classifier(shape: tuple[int, ...], hidden: int, outputs: int) -> nn.Sequential:
-    """Return the paper's network for inputs of this shape: a CNN for images, or else an MLP."""
-    if len(shape) == 3:
+class _ChannelsFirst(nn.Module):
+    def forward(self, images: Tensor) -> Tensor:
+        return images.permute(0, 3, 1, 2)
+
+
+def classifier(
+    shape: tuple[int, ...], outputs: int, *, hidden: int, convolutions: bool
+) -> nn.Sequential:
+    """Return one of the paper's two networks: the CNN, which needs images, or the MLP."""
+    if convolutions and len(shape) == 3:
         trunk, width = convolutional_trunk(*shape)
-        return nn.Sequential(Rescale(shape), *trunk, nn.Linear(width, outputs))
+        return nn.Sequential(Rescale(shape), _ChannelsFirst(), *trunk, nn.Linear(width, outputs))
     return nn.Sequential(
         Rescale(shape),
-        nn.Linear(shape[0], hidden),
+        nn.Flatten(),
+        nn.Linear(math.prod(shape), hidden),
         nn.LeakyReLU(),
         nn.Linear(hidden, hidden),
         nn.LeakyReLU(),
@@ -96,8 +105,7 @@ def _buffer_name(name: str) -> str:
 
 
 def _rescale(inputs: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
-    values = torch.addcmul(bias, inputs.float(), weight).clamp_(-_LARGEST_INPUT, _LARGEST_INPUT)
-    return values.permute(0, 3, 1, 2) if values.ndim == 4 else values
+    return torch.addcmul(bias, inputs.float(), weight).clamp_(-_LARGEST_INPUT, _LARGEST_INPUT)
 
 
 def _apply(layer: Any, inputs: Tensor, weight: Tensor, bias: Tensor) -> Tensor:

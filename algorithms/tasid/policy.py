@@ -39,17 +39,15 @@ class TASIDPolicy(DiscretePolicy):
         self.register_buffer("robust_actions", torch.zeros(table[:2], dtype=torch.int32))
         for name in ("starts", "round_of_cluster", "last_fitted"):
             self.register_buffer(name, torch.zeros(starts, dtype=torch.int64))
-        self.inverse_models = Bank(self.new_inverse_model(), starts * self.horizon)
+        self.inverse_models = Bank(self.new_classifier(self.actions, 2), starts * self.horizon)
         self.clusters = self.new_classifier(starts) if starts > 1 else None
 
-    def new_classifier(self, outputs: int) -> nn.Sequential:
-        """Return an untrained network on one observation."""
-        return classifier(self.shrinker.shape, self.description["hidden"], outputs)
-
-    def new_inverse_model(self) -> nn.Sequential:
-        """Return an untrained network on x and x′, joined on their last axis."""
+    def new_classifier(self, outputs: int, observations: int = 1) -> nn.Sequential:
+        """Return an untrained network on so many observations, joined on their last axis."""
         *sides, channels = self.shrinker.shape
-        return classifier((*sides, 2 * channels), self.description["hidden"], self.actions)
+        hidden, convolutions = self.description["hidden"], self.description["convolutions"]
+        shape = (*sides, observations * channels)
+        return classifier(shape, outputs, hidden=hidden, convolutions=convolutions)
 
     def blank_memory(self, count: int) -> Memory:
         """Return the step, the decoded state, the first observation's cluster, and the last one."""

@@ -22,10 +22,18 @@ class TASIDSettings(DiscreteSettings):
     """Decode the successor whose actions are likeliest on average, not the top action's."""
     skip_settled: bool = True
     """Abandon an episode once it is decoded to a state that no action leaves."""
+    min_running: float = Field(0.005, ge=0, le=0.5)
+    """Once a smaller share of episodes lasts to a step, the last model serves the rest."""
+    roll_in_noise: float = Field(0.0, ge=0, le=1)
+    """The chance of a uniform action on the way to a step, which brings up rare states."""
+    max_per_state: int | None = Field(None, ge=10)
+    """Fit on at most so many transitions from one decoded state, so that rare states count."""
     standardise: bool = True
     """Centre and scale inputs by the data so far. Otherwise bytes are only divided by 255."""
+    convolutions: bool = True
+    """Read images with the paper's CNN. Otherwise they go to the MLP, as vectors do."""
     hidden: int = Field(56, ge=1, le=4096)
-    """Width of both hidden layers, for observations other than images."""
+    """Width of the MLP's two hidden layers."""
     lr: float = Field(5e-3, gt=0, le=1)
     """Adam's learning rate."""
     batch_size: int = Field(256, ge=2, le=1_000_000)
@@ -51,11 +59,10 @@ class TASIDSettings(DiscreteSettings):
         algo = cls.shared_defaults(name, env)
         if name == "smoke":
             small = {"n_d": 32, "epochs": 2, "n_t": 8, "cluster_restarts": 2, "image_size": 14}
-            return Preset(algo | small)
+            return Preset(algo | _cpu(env) | small)
         if name == "paper":
             return Preset(algo | _paper(env), Stop(episodes=_PAPER_EPISODES))
-        sizes: dict[str, dict[str, Any]] = {"lock": {}, "lava": {"n_d": 2000, "image_size": 14}}
-        return Preset(algo | sizes.get(env.name, {"n_d": 500, "batch_size": 64}))
+        return Preset(algo | _cpu(env))
 
     def check(self, env: EnvSettings) -> None:
         """Raise `InputError` if η is unknown, or the starts are too many."""
@@ -67,10 +74,23 @@ class TASIDSettings(DiscreteSettings):
             )
 
 
+def _cpu(env: EnvSettings) -> dict[str, Any]:
+    if env.name == "lock":
+        # One wrong state spoils an episode, so a longer lock needs a smaller error at each step.
+        return {"n_d": min(2000 + 50 * env.model_dump()["horizon"], 6000)}
+    # Where slips lead far from the route, the states that decide the score are the rare ones.
+    algo = {"roll_in_noise": 0.2, "max_per_state": 80, "batch_size": 64, "lr": 1e-3}
+    algo |= {"held_out": 0.1, "patience": 8}
+    if env.name == "lava":
+        return algo | {"n_d": 2500, "image_size": 14, "convolutions": False}
+    return algo | {"n_d": 500}
+
+
 def _paper(env: EnvSettings) -> dict[str, Any]:
     algo: dict[str, Any] = {
         "mean_successor": False,
         "skip_settled": False,
+        "min_running": 0.0,
         "standardise": False,
         "lr": 3e-4,
         "patience": 10,

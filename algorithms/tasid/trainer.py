@@ -40,6 +40,7 @@ class TASIDTrainer(Trainer[TASIDSettings, DiscreteFacts]):
             "states": simulator.states,
             "starts": len(simulator.starts),
             "hidden": settings.hidden,
+            "convolutions": settings.convolutions,
             "mean_successor": settings.mean_successor,
         }
         policy = TASIDPolicy(description)
@@ -54,11 +55,11 @@ class TASIDTrainer(Trainer[TASIDSettings, DiscreteFacts]):
     ) -> Metrics:
         """Fit f_h by maximum likelihood, starting from f_{h−1}."""
         bank, index = self.policy.inverse_models, round_ * self.policy.horizon + step
-        model = self.policy.new_inverse_model().to(self.device)
+        model = self.policy.new_classifier(self.policy.actions, observations=2).to(self.device)
         if step:
             bank.fetch(index - 1, model)
         self._moments.add(*np.split(pairs, 2, axis=-1))
-        self._set_scale(model, copies=2)
+        self._set_scale(model, observations=2)
         inputs, labels = self._on_device(pairs), self._on_device(actions)
 
         def loss(rows: Tensor) -> Tensor:
@@ -107,8 +108,8 @@ class TASIDTrainer(Trainer[TASIDSettings, DiscreteFacts]):
         clusters = self.policy.new_classifier(shape[0])
         realness = self.policy.new_classifier(shape[0] * shape[1])
         both = nn.ModuleList([clusters, realness]).to(self.device)
-        self._set_scale(clusters, copies=1)
-        self._set_scale(realness, copies=1)
+        self._set_scale(clusters, observations=1)
+        self._set_scale(realness, observations=1)
 
         def loss(rows: Tensor) -> Tensor:
             logits = realness(after[rows]).unflatten(1, shape)
@@ -143,13 +144,13 @@ class TASIDTrainer(Trainer[TASIDSettings, DiscreteFacts]):
         held_out = max(round(count * self.settings.held_out), FEWEST_TRANSITIONS // 2)
         return rows[held_out:], rows[:held_out]
 
-    def _set_scale(self, network: nn.Sequential, copies: int) -> None:
+    def _set_scale(self, network: nn.Sequential, observations: int) -> None:
         """Set the first layer, for so many observations joined on their last axis."""
         spec, layer = self.facts.observation, network[0]
         if self.settings.standardise:
             mean, deviation = self._moments.mean_and_deviation(spec.kind)
             for name, values in (("weight", 1 / deviation), ("bias", -mean / deviation)):
-                layer.get_buffer(name).copy_(self._on_device(np.tile(values, copies)))
+                layer.get_buffer(name).copy_(self._on_device(np.tile(values, observations)))
         elif spec.dtype == "uint8":
             layer.get_buffer("weight").fill_(1 / 255)
 
