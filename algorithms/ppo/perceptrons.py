@@ -7,8 +7,9 @@ where they are cheapest. On any other device the same lines run on torch.
 
 import math
 from collections.abc import Sequence
+from functools import lru_cache, partial
 from itertools import pairwise
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -58,20 +59,18 @@ class Perceptrons:
         self.layers = _views(weights, shapes)
         self._gradients = _views(gradient, shapes)
         self._transposed = [layer[..., :-1].mT for layer in self.layers]
-        self._zero = as_array(weights.new_zeros(()))
-        self._xp = library(self._zero)
+        self._xp = library(self.layers[0])
+        # New arrays of this size cost page faults. A batch brings three sizes: its own, the
+        # minibatch's and the remainder's.
+        self._workspace = lru_cache(maxsize=3)(partial(_workspace, weights, shapes[:-1]))
         self._inputs: Array = None
-        self._hidden: list[Array] = []
-        self._units: list[Array] = []
 
     def forward(self, inputs: Array) -> Array:
         """Return [count, outputs, batch], given rows from `with_ones`."""
-        if self._inputs is None or len(inputs) != len(self._inputs):
-            self._allocate(len(inputs))
-        self._inputs, below = inputs, inputs.T
-        for layer, hidden, units in zip(self.layers, self._hidden, self._units, strict=False):
-            self._xp.maximum(layer @ below, self._zero, out=units)
-            below = hidden
+        xp, self._inputs, below = self._xp, inputs, inputs.T
+        for layer, hidden in zip(self.layers, self._workspace(len(inputs)), strict=False):
+            xp.maximum(xp.matmul(layer, below, out=hidden.scratch), hidden.zeros, out=hidden.units)
+            below = hidden.with_ones
         return self.layers[-1] @ below
 
     def backward(self, slope: Array) -> Array:
@@ -80,23 +79,18 @@ class Perceptrons:
         Returns:
             The slope below the first ReLU, for `input_slope`.
         """
-        xp = self._xp
-        for index in range(len(self._hidden), 0, -1):
-            xp.matmul(slope, self._hidden[index - 1].mT, out=self._gradients[index])
-            slope = self._transposed[index] @ slope
-            slope *= self._units[index - 1] > self._zero
+        xp, workspace = self._xp, self._workspace(len(self._inputs))
+        for index in range(len(workspace), 0, -1):
+            hidden = workspace[index - 1]
+            xp.matmul(slope, hidden.with_ones.mT, out=self._gradients[index])
+            slope = xp.matmul(self._transposed[index], slope, out=hidden.scratch)
+            slope *= hidden.units > hidden.zeros
         xp.matmul(slope, self._inputs, out=self._gradients[0])
         return slope
 
     def input_slope(self, slope: Array) -> Array:
         """Return ∂L/∂features, [batch, features], given what `backward` returned."""
         return (self._transposed[0] @ slope).sum(0).T
-
-    def _allocate(self, batch: int) -> None:
-        like = {"dtype": self._zero.dtype, "device": self._zero.device}
-        shapes = [(len(layer), layer.shape[1] + 1, batch) for layer in self.layers[:-1]]
-        self._hidden = [self._xp.ones(shape, **like) for shape in shapes]
-        self._units = [hidden[:, :-1] for hidden in self._hidden]
 
 
 class FlatAdam:
@@ -148,3 +142,23 @@ class FlatAdam:
 def _views(flat: Tensor, shapes: Sequence[tuple[int, ...]]) -> list[Array]:
     parts = flat.split([math.prod(shape) for shape in shapes])
     return [as_array(part.view(shape)) for part, shape in zip(parts, shapes, strict=True)]
+
+
+class _Hidden(NamedTuple):
+    """One hidden layer's arrays, each [count, units, batch]."""
+
+    with_ones: Array
+    """The activations, with one more unit that is always 1."""
+    units: Array
+    scratch: Array
+    zeros: Array
+    """numpy compares with an array twice as fast as with a number."""
+
+
+def _workspace(like: Tensor, shapes: Sequence[tuple[int, ...]], batch: int) -> list[_Hidden]:
+    workspace = []
+    for count, units, _ in shapes:
+        activations = as_array(like.new_ones(count, units + 1, batch))
+        scratch, zeros = as_array(like.new_zeros(2, count, units, batch))
+        workspace.append(_Hidden(activations, activations[:, :-1], scratch, zeros))
+    return workspace

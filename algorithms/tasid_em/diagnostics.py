@@ -1,10 +1,14 @@
 """How good a fit is, judged on episodes that it has not seen, with no true state or reward."""
 
-import torch
+import math
+
 from torch import Tensor
 
 from blockrl.algorithms.tasid_em.episodes import Episodes
 from blockrl.algorithms.tasid_em.hmm import Beliefs
+from blockrl.algorithms.tasid_em.settings import Emission
+
+_NETWORK_HEAD_START = 0.25
 
 
 def held_out_gain(predicted: Tensor, likelihood: Tensor, present: Tensor) -> Tensor:
@@ -27,6 +31,17 @@ def held_out_gain(predicted: Tensor, likelihood: Tensor, present: Tensor) -> Ten
     average = (predicted * weights).sum(dim=1, keepdim=True) / weights.sum(dim=1, keepdim=True)
     ratios = (predicted * likelihood).sum(dim=2) / (average * likelihood).sum(dim=2)
     return (ratios.log() * present).sum() / present.sum()
+
+
+def better_emission(gains: dict[Emission, float], episodes: int) -> Emission:
+    """Return the model with the higher `held_out_gain`, or the network if it is close.
+
+    The gain is mostly earned at steps that many episodes survive. At the others the Gaussians
+    have almost no data, while the network carries over what it learned. So the network gets a
+    head start, which shrinks with the square root of the held-out `episodes`.
+    """
+    head_start = _NETWORK_HEAD_START / math.sqrt(episodes)
+    return max(gains, key=lambda name: gains[name] + head_start * (name == "network"))
 
 
 def slip_rate(data: Episodes, beliefs: Beliefs, posteriors: Tensor) -> Tensor:

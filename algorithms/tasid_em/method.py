@@ -18,7 +18,7 @@ from blockrl.envs.discrete.observations import Shrinker
 
 FilterCrew = Crew[TASIDEMSettings, DiscreteFacts, FilterTrainer]
 
-_MOST_SHORTFALL = 0.1
+_MOST_SHORTFALL = 0.05
 
 
 def training_step(crew: FilterCrew) -> Metrics:

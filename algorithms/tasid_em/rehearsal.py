@@ -64,7 +64,8 @@ class Rehearsal:
 class _Evidence:
     def __init__(self, likelihood: Tensor, posteriors: Tensor) -> None:
         self._likelihood = likelihood
-        self._posteriors = posteriors.cpu().numpy()
+        # Unsquared, the faint doubts about a common state would outweigh a rare one's examples.
+        self._posteriors = posteriors.square().cpu().numpy()
         self._counts = self._posteriors.sum(axis=1)
 
     def draw(self, step: int, states: Indices, rng: np.random.Generator) -> Tensor:

@@ -10,7 +10,7 @@ from blockrl.algorithms.core.method import Metrics
 from blockrl.algorithms.core.policy import Arrays
 from blockrl.algorithms.core.trainer import Trainer
 from blockrl.algorithms.discrete.policy import describe_target
-from blockrl.algorithms.tasid_em.diagnostics import held_out_gain, slip_rate
+from blockrl.algorithms.tasid_em.diagnostics import better_emission, held_out_gain, slip_rate
 from blockrl.algorithms.tasid_em.emissions import SharedNetwork
 from blockrl.algorithms.tasid_em.episodes import Episodes
 from blockrl.algorithms.tasid_em.fitting import GaussianFit, NetworkFit
@@ -72,7 +72,7 @@ class FilterTrainer(Trainer[TASIDEMSettings, DiscreteFacts]):
             gain = held_out_gain(beliefs.predicted, likelihood, held_out.present)
             self.average([gain])
             gains[name] = float(gain)
-        best = max(gains, key=gains.__getitem__)
+        best = better_emission(gains, held_out.present.shape[1])
         self.policy = policies[best]
         self.policy.centre, self.policy.scale = centre, scale
         checks = self._check(held_out)

@@ -1,0 +1,174 @@
+import itertools
+import math
+
+import numpy as np
+import pytest
+import torch
+from scipy.stats import multivariate_normal
+
+from blockrl.algorithms.tasid_em import hmm
+from blockrl.algorithms.tasid_em.diagnostics import better_emission, held_out_gain, slip_rate
+from blockrl.algorithms.tasid_em.emissions import (
+    StepGaussians,
+    emission_loss,
+    fit_gaussians,
+    log_normalisers,
+)
+from blockrl.algorithms.tasid_em.episodes import Episodes
+
+STEPS, EPISODES, STATES, ACTIONS = 4, 3, 4, 3
+
+
+def random_episodes(seed, eta, lengths=(STEPS,) * EPISODES):
+    rng = np.random.default_rng(seed)
+    actions = torch.tensor(rng.integers(ACTIONS, size=(STEPS, EPISODES)))
+    data = Episodes(
+        features=torch.zeros(STEPS + 1, EPISODES, 1),
+        present=(torch.arange(STEPS + 1)[:, None] <= torch.tensor(lengths)).float(),
+        terminated=torch.full((STEPS + 1, EPISODES), 0.5),
+        chances=hmm.carried_out(actions, ACTIONS, eta),
+        start=torch.tensor([0.5, 0.5, 0, 0]),
+        successors=torch.tensor(rng.integers(STATES, size=(STEPS, STATES, ACTIONS))),
+        ended=torch.zeros(STATES),
+    )
+    return data, actions, torch.tensor(rng.normal(size=(STEPS + 1, EPISODES, STATES))).float()
+
+
+def enumerate_paths(data, actions, log_emissions, eta, episode, steps):
+    """Return every state sequence of so many steps, and its chance given the observations."""
+    successors, emissions = data.successors.numpy(), log_emissions[:, episode].exp().numpy()
+    paths = np.array(list(itertools.product(range(STATES), repeat=steps + 1)))
+    weights = data.start.numpy()[paths[:, 0]].astype(float) * emissions[0, paths[:, 0]]
+    for step in range(steps):
+        leads_there = successors[step, paths[:, step]] == paths[:, step + 1, None]
+        weights *= (1 - eta) * leads_there[:, actions[step, episode]] + eta * leads_there.mean(1)
+        weights *= emissions[step + 1, paths[:, step + 1]]
+    return paths, weights / weights.sum()
+
+
+@pytest.mark.parametrize(("seed", "eta"), [(0, 0.0), (1, 0.1), (2, 0.5)])
+def test_the_filter_matches_enumeration(seed, eta):
+    data, actions, log_emissions = random_episodes(seed, eta)
+
+    filtered = data.filter(data.likelihoods(log_emissions)).filtered
+
+    for episode, step in itertools.product(range(EPISODES), range(STEPS + 1)):
+        paths, chances = enumerate_paths(data, actions, log_emissions, eta, episode, step)
+        expected = np.bincount(paths[:, -1], chances)
+        np.testing.assert_allclose(filtered[step, episode], expected, atol=1e-5)
+
+
+@pytest.mark.parametrize(("seed", "eta"), [(0, 0.0), (1, 0.1), (2, 0.5)])
+def test_forward_backward_matches_enumeration_and_ignores_padding(seed, eta):
+    lengths = (STEPS, 2, 1)
+    data, actions, log_emissions = random_episodes(seed, eta, lengths)
+
+    posteriors = data.posteriors(log_emissions)
+
+    for episode, length in enumerate(lengths):
+        paths, chances = enumerate_paths(data, actions, log_emissions, eta, episode, length)
+        expected = [np.bincount(states, chances) for states in paths.T]
+        np.testing.assert_allclose(posteriors[: length + 1, episode], expected, atol=1e-5)
+        assert not posteriors[length + 1 :, episode].any()
+
+
+def test_the_slip_rate_matches_enumeration():
+    lengths = (STEPS, 3, 1)
+    data, actions, log_emissions = random_episodes(3, 0.3, lengths)
+    slips = 0.0
+    for episode, length in enumerate(lengths):
+        paths, chances = enumerate_paths(data, actions, log_emissions, 0.3, episode, length)
+        for step in range(length):
+            wanted = data.successors[step, paths[:, step], actions[step, episode]].numpy()
+            slips += chances[wanted != paths[:, step + 1]].sum()
+
+    beliefs = data.filter(data.likelihoods(log_emissions))
+
+    rate = slip_rate(data, beliefs, data.smooth(beliefs))
+    assert rate.item() == pytest.approx(slips / sum(lengths), abs=1e-5)
+
+
+def test_the_filter_recovers_from_a_step_that_the_table_forbids():
+    stay = torch.tensor([[[0], [1]]]).expand(3, 2, 1)
+    sure_of_state_1 = hmm.likelihoods(torch.tensor([-1e9, 0]), torch.zeros(2), torch.zeros(()))
+
+    beliefs = hmm.run_filter(
+        torch.tensor([1.0, 0]), stay, torch.ones(3, 1, 1), sure_of_state_1.expand(4, 1, 2)
+    )
+
+    assert beliefs.filtered[-1, 0].tolist() == pytest.approx([0, 1], abs=1e-6)
+
+
+def test_termination_is_evidence_of_an_ended_state_and_going_on_is_evidence_against():
+    ended, terminated = torch.tensor([0.0, 1]), torch.tensor([1, 0, 0.5])
+
+    likelihood = hmm.likelihoods(torch.zeros(3, 2), ended, terminated)
+
+    np.testing.assert_allclose(likelihood, [[0, 1], [1, 0], [1, 1]], atol=1e-8)
+
+
+def test_normalisers_are_means_over_the_observations_present():
+    scores = torch.tensor([[1.0, 3.0], [8.0, 99.0], [99.0, 99.0]]).log()[..., None]
+    present = torch.tensor([[1.0, 1], [1, 0], [0, 0]])
+
+    by_step = log_normalisers(scores, present, pooled=False).exp()
+    pooled = log_normalisers(scores, present, pooled=True).exp()
+
+    assert by_step.flatten().tolist() == pytest.approx([2, 8, 4])
+    assert pooled.flatten().tolist() == pytest.approx([4, 4, 4])
+
+
+def test_the_emission_loss_is_least_where_e_is_the_posterior_over_its_mean():
+    posteriors = torch.rand(2, 5, 3, generator=torch.Generator().manual_seed(0)).softmax(dim=2)
+    scores = posteriors.log().requires_grad_()
+    emissions = scores - log_normalisers(scores, torch.ones(2, 5), pooled=False)[:, None]
+
+    loss = emission_loss(emissions, posteriors)
+    loss.backward()
+
+    ratios = posteriors / posteriors.mean(dim=1, keepdim=True)
+    assert loss.item() == pytest.approx(-(posteriors * ratios.log()).sum().item() / 10, abs=1e-6)
+    assert scores.grad.abs().max() < 1e-7
+
+
+def test_gaussians_score_each_point_as_a_fit_without_it_would():
+    rng = np.random.default_rng(0)
+    points, posteriors = rng.normal(size=(6, 3)), rng.dirichlet([0.5, 0.5], size=6)
+    points -= points.mean(axis=0)
+    plain_means = [np.average(points, axis=0, weights=weights) for weights in posteriors.T]
+    within = (posteriors.T[..., None] * (points - np.array(plain_means)[:, None]) ** 2).sum() / 18
+    kappa = within / (np.mean(points**2) - within)
+
+    def density(point, state, rows):
+        count = posteriors[rows, state].sum() + kappa
+        mean = posteriors[rows, state] @ points[rows] / count
+        normal = multivariate_normal(mean, within * (1 + 1 / count))
+        return normal.logpdf(points[point]) + 1.5 * math.log(2 * math.pi)
+
+    model = StepGaussians(1, 2, 3)
+    batch = torch.tensor(points)[None]
+    model.means, model.variances, left_out = fit_gaussians(batch, torch.tensor(posteriors)[None])
+
+    whole = model(batch, torch.tensor([0]))
+    for point, state in itertools.product(range(6), range(2)):
+        assert whole[0, point, state] == pytest.approx(density(point, state, np.arange(6)))
+        assert left_out[0, point, state] == pytest.approx(
+            density(point, state, np.arange(6) != point)
+        )
+
+
+def test_the_held_out_gain_is_what_history_tells_whatever_the_scale_of_e():
+    predicted = torch.tensor([[[0.9, 0.1], [0.1, 0.9], [0.5, 0.5]]])
+    present = torch.tensor([[1.0, 1, 0]])
+    right = torch.tensor([[[1.0, 0], [0, 70], [1, 0]]])
+
+    assert held_out_gain(predicted, right, present) == pytest.approx(math.log(0.9 / 0.5))
+    assert held_out_gain(predicted, right.flip(2), present) == pytest.approx(math.log(0.1 / 0.5))
+    assert held_out_gain(predicted, torch.ones(1, 3, 2), present) == pytest.approx(0, abs=1e-6)
+
+
+def test_a_narrow_lead_of_the_gaussians_counts_only_on_many_episodes():
+    gains = {"network": 0.50, "gaussian": 0.52}
+
+    assert better_emission(gains, 16) == "network"
+    assert better_emission(gains, 1024) == "gaussian"
