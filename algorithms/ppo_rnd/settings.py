@@ -10,5 +10,5 @@ class PPORNDSettings(PPOSettings):
 
     name: str = "ppo-rnd"
     """The method."""
-    bonus: float = Field(100.0, ge=0)
+    bonus: float = Field(1000.0, ge=0)
     """The reward for a unit of RND's prediction error. At 0 this is `ppo`."""
