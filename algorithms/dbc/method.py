@@ -7,7 +7,7 @@ from blockrl.algorithms.dbc.losses import bisimulation_loss, gaussian_nll
 from blockrl.algorithms.dbc.settings import DBCSettings
 from blockrl.algorithms.goal.networks import mlp
 from blockrl.algorithms.goal.rewarded import RewardedTrainer, rewarded_method
-from blockrl.algorithms.goal.sac import Terms, goal_transitions
+from blockrl.algorithms.goal.sac import Terms, Transitions
 
 _MIN_STD, _MAX_STD = 1e-4, 10.0
 
@@ -40,7 +40,7 @@ class DBCTrainer(RewardedTrainer[DBCSettings]):
         dynamics = gaussian_nll(mean, std, next_latents)
         reward = self._reward_error(predicted, goals, rewards)
 
-        batch = goal_transitions(latents, actions, rewards, next_latents, goals)
+        batch = Transitions(latents, actions, rewards, next_latents, goals)
         control, terms = self.sac.loss(batch, noise)
         terms |= {
             "loss/bisimulation": bisimulation,

@@ -150,7 +150,7 @@ def _towards(policy: GoalPolicy, goals: Frames, noise: Actions | None = None) ->
     targets = policy.encode(goals)
 
     def behave(step: int, frames: Frames) -> Actions:
-        states = torch.cat([policy.encode(frames), targets], dim=-1)
+        states = policy.actor.states(policy.encode(frames), targets)
         if noise is None:
             return np.asarray(policy.actor(states))
         return policy.actor.sample(states, torch.from_numpy(noise[step]))[0].numpy()

@@ -32,6 +32,7 @@ def repeat(update: Callable[[], Terms], count: int, graphed: Generator | None = 
     if graphed is not None and count > _EAGER_STEPS:
         _replay(step, count, graphed)
     else:
+        _keep_heap()
         with _denormals_flushed():
             for _ in range(count):
                 step()
@@ -53,6 +54,12 @@ def _replay(step: Callable[[], None], count: int, generator: Generator) -> None:
         step()
     for _ in range(count - _EAGER_STEPS):
         graph.replay()
+
+
+def _keep_heap() -> None:
+    # glibc hands freed activations back to the kernel, and the next update faults them in again.
+    # Once it has seen a block this large freed, it keeps twice as much. No page is touched here.
+    torch.empty(30 << 20, dtype=torch.uint8)
 
 
 @contextmanager

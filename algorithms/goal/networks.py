@@ -22,9 +22,16 @@ def mlp(inputs: int, hidden: Sequence[int], outputs: int) -> nn.Sequential:
 class Actor(nn.Module):
     """A Gaussian squashed by tanh, so that actions lie in [−1, 1]."""
 
-    def __init__(self, state_size: int, hidden: Sequence[int], action_size: int) -> None:
+    def __init__(
+        self, latent_size: int, hidden: Sequence[int], action_size: int, relative_goal: bool
+    ) -> None:
         super().__init__()
-        self.layers = mlp(state_size, hidden, 2 * action_size)
+        self.layers = mlp(2 * latent_size, hidden, 2 * action_size)
+        self.relative_goal = relative_goal
+
+    def states(self, latents: Tensor, goals: Tensor) -> Tensor:
+        """Return what the actor and the critics see: [z, z_g], or [z, z_g − z]."""
+        return torch.cat([latents, goals - latents if self.relative_goal else goals], dim=-1)
 
     def forward(self, states: Tensor) -> Tensor:
         """Return the actions at the Gaussian's mean."""
@@ -46,18 +53,22 @@ class TwinCritic(nn.Module):
 
     def __init__(self, input_size: int, hidden: Sequence[int]) -> None:
         super().__init__()
-        self.weights, self.biases = nn.ParameterList(), nn.ParameterList()
-        for before, after in pairwise((input_size, *hidden, 1)):
-            bound = before**-0.5
-            self.weights.append(torch.empty(2, after, before).uniform_(-bound, bound))
-            self.biases.append(torch.empty(2, after, 1).uniform_(-bound, bound))
+        # The first layer's bias is the weight of an input that is always 1, which saves a pass
+        # over the widest activations. Each later layer has a weight, then a bias.
+        self.tensors = nn.ParameterList([_twins(hidden[0], input_size + 1, input_size)])
+        for before, after in pairwise((*hidden, 1)):
+            self.tensors.extend([_twins(after, before, before), _twins(after, 1, before)])
 
     def forward(self, states: Tensor, actions: Tensor, *, frozen: bool = False) -> Tensor:
         """Return both values, [2, batch]. No gradient is computed for `frozen` weights."""
+        first, *rest = (tensor.detach() if frozen else tensor for tensor in self.parameters())
+        inputs = torch.cat([states, actions, states.new_ones(len(states), 1)], dim=-1)
         # Features come before the batch: the products with a narrow side are faster that way.
-        hidden = torch.cat([states, actions], dim=-1).T.expand(2, -1, -1)
-        for depth, (weight, bias) in enumerate(zip(self.weights, self.biases, strict=True)):
-            if frozen:
-                weight, bias = weight.detach(), bias.detach()
-            hidden = torch.bmm(weight, hidden.relu_() if depth else hidden).add_(bias)
+        hidden = torch.bmm(first, inputs.T.expand(2, -1, -1))
+        for weight, bias in zip(rest[::2], rest[1::2], strict=True):
+            hidden = torch.bmm(weight, hidden.relu_()).add_(bias)
         return hidden.squeeze(1).float()
+
+
+def _twins(rows: int, columns: int, fan_in: int) -> Tensor:
+    return torch.empty(2, rows, columns).uniform_(-(fan_in**-0.5), fan_in**-0.5)

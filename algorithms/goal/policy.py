@@ -26,6 +26,7 @@ def describe(settings: GoalSettings, facts: GoalFacts, channels: int | None) -> 
         "channels": channels,
         "latent_size": settings.latent_size,
         "hidden": list(settings.hidden),
+        "relative_goal": settings.relative_goal,
         "image_shape": list(facts.image_shape),
         "action_low": list(facts.action_low),
         "action_high": list(facts.action_high),
@@ -43,7 +44,12 @@ class GoalPolicy(Policy):
             if description["encoder"] == "gaussian"
             else NormedEncoder(latent_size, description["channels"])
         )
-        self.actor = Actor(2 * latent_size, description["hidden"], len(description["action_low"]))
+        self.actor = Actor(
+            latent_size,
+            description["hidden"],
+            len(description["action_low"]),
+            description["relative_goal"],
+        )
 
     def encode(self, frames: Frames) -> Tensor:
         """Return the latents of 48×48 frames."""
@@ -52,7 +58,7 @@ class GoalPolicy(Policy):
 
     def forward(self, frames: Tensor, goals: Tensor) -> Tensor:
         """Return actions in [−1, 1], given 48×48 frames and goals."""
-        actions: Tensor = self.actor(torch.cat([self.encoder(frames), self.encoder(goals)], dim=-1))
+        actions: Tensor = self.actor(self.actor.states(self.encoder(frames), self.encoder(goals)))
         return actions
 
     @torch.no_grad()

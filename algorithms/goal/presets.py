@@ -1,4 +1,4 @@
-"""What a preset gives every goal method alike: environment steps, and the effort of scoring."""
+"""What a preset gives every goal method alike: environment steps, SAC's size, and scoring."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -26,7 +26,7 @@ def goal_preset(name: PresetName, env: EnvSettings, own: Mapping[str, Any]) -> P
     else:
         shared = by_task(env, _CPU_BUDGET if name == "cpu" else _PAPER_BUDGET)
         stop = Stop(env_steps=shared.pop("env_steps"))
-        shared |= _CPU_SCORING if name == "cpu" else {}
+        shared |= _CPU_SHARED if name == "cpu" else {}
     return Preset({**shared, **own}, stop)
 
 
@@ -41,7 +41,11 @@ _CPU_BUDGET = {
     "warmup_hold": (5, 5, 5, 5),
     "epoch_steps": (900, 1800, 1800, 1800),
 }
-_CPU_SCORING = {
+_CPU_SHARED = {
+    "hidden": (128, 128),
+    "relative_goal": True,
+    "discount": 0.9,
+    "tau": 0.02,
     "eval_episodes": 48,
     "ler_states": 256,
     "eval_every": 2,

@@ -23,10 +23,7 @@ _CPU = {
     "latent_size": 16,
     "channels": 8,
     "model_width": 128,
-    "hidden": (128, 128),
     "sac_batch": 48,
-    "discount": 0.9,
-    "tau": 0.02,
     "initial_temperature": 0.01,
 }
 _SMOKE = {"channels": 2, "model_width": 8}

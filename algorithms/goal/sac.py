@@ -16,20 +16,13 @@ Terms = dict[str, Tensor]
 
 
 class Transitions(NamedTuple):
-    """A batch. A state is a latent beside its goal's, [batch, 2 × latents]."""
+    """A batch, a row a step."""
 
-    states: Tensor
+    latents: Tensor
     actions: Tensor
     rewards: Tensor
-    next_states: Tensor
-
-
-def goal_transitions(
-    latents: Tensor, actions: Tensor, rewards: Tensor, next_latents: Tensor, goals: Tensor
-) -> Transitions:
-    """Return transitions whose states are [z, z_g]."""
-    states, next_states = (torch.cat([z, goals], dim=-1) for z in (latents, next_latents))
-    return Transitions(states, actions, rewards, next_states)
+    next_latents: Tensor
+    goals: Tensor
 
 
 def relabel(
@@ -56,7 +49,7 @@ def relabel(
     goals = torch.where(choice[:, None] < shares[0], resampled, stored)
     before, after = latents.index_select(0, slots), latents.index_select(0, slots + 1)
     rewards = -torch.linalg.vector_norm(after - goals, dim=-1)
-    return goal_transitions(before, buffer.actions.index_select(0, slots), rewards, after, goals)
+    return Transitions(before, buffer.actions.index_select(0, slots), rewards, after, goals)
 
 
 class SAC(nn.Module):
@@ -78,11 +71,13 @@ class SAC(nn.Module):
             temperature: −log α·(log π(ã|s) − |A|)
 
         Each reaches only its own weights, so one backward pass serves all. Only the critics'
-        reaches the states, and so an encoder that made them.
+        reaches the latents, and so an encoder that made them.
         """
-        states, actions, rewards, next_states = batch
+        latents, actions, rewards, next_latents, goals = batch
+        states = self.actor.states(latents, goals)
         noise = torch.randn((2, *actions.shape), generator=generator, device=actions.device)
         with torch.no_grad():
+            next_states = self.actor.states(next_latents, goals)
             temperature = self.log_temperature.exp()
             next_actions, next_log_density = self.actor.sample(next_states, noise[0])
             soft = self.target(next_states, next_actions).amin(0) - temperature * next_log_density

@@ -47,6 +47,8 @@ class GoalSettings(AlgoSettings):
     """Adam's rate for the encoder, and for the models that train it."""
     hidden: tuple[Width, ...] = Field((400, 300), min_length=1, max_length=8)
     """The hidden layers of the actor and of each critic."""
+    relative_goal: bool = False
+    """Show SAC [z, z_g − z] in place of [z, z_g]. It is the same knowledge, and sooner learned."""
     sac_updates: Count = 1500
     """SAC updates an epoch."""
     sac_batch: BatchSize = 1200

@@ -7,7 +7,7 @@ from torch.nn import functional
 from blockrl.algorithms.goal.encoders import Decoder, GaussianEncoder
 from blockrl.algorithms.goal.networks import mlp
 from blockrl.algorithms.goal.rewarded import RewardedTrainer, rewarded_method
-from blockrl.algorithms.goal.sac import Terms, goal_transitions
+from blockrl.algorithms.goal.sac import Terms, Transitions
 from blockrl.algorithms.misa.losses import adversarial_terms, l1_norm
 from blockrl.algorithms.misa.settings import MISASettings
 
@@ -51,7 +51,7 @@ class MISATrainer(RewardedTrainer[MISASettings]):
             - settings.entropy_weight * entropy
         )
 
-        batch = goal_transitions(latents, actions, rewards, next_latents, goals)
+        batch = Transitions(latents, actions, rewards, next_latents, goals)
         control, terms = self.sac.loss(batch, self.noise)
         terms |= {
             "loss/decoding": decoding,

@@ -10,7 +10,7 @@ _CPU = {"reward_weight": _PAPER["reward_weight"], "sac_updates": (500, 1000, 100
 
 
 class MISASettings(RewardedSettings):
-    """MISA: a shared code that hides the domain, and private ones. It is given the true distance."""
+    """MISA: a shared code hides the domain, private ones keep it. It is given the true distance."""
 
     reward_weight: Weight = 0.5
     """c_R: the weight of the reward's error."""

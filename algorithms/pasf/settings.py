@@ -33,10 +33,7 @@ _PAPER = {
     "aligned_frames": (15_000, 15_000, 15_000, 12_000),
 }
 _CPU = {
-    "hidden": (128, 128),
     "sac_batch": 256,
-    "discount": 0.9,
-    "tau": 0.02,
     "initial_temperature": 0.1,
     "vae_batch": 16,
     "early_epochs": 4,
