@@ -1,0 +1,5 @@
+"""`python -m blockrl`."""
+
+from blockrl.platform.cli import main
+
+main()

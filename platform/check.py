@@ -1,0 +1,96 @@
+"""`blockrl check`: what would go wrong, and what a run will cost, before hours are spent."""
+
+import os
+import shutil
+from collections.abc import Iterator
+from datetime import timedelta
+
+import psutil
+import torch
+
+from blockrl.algorithms.core.method import Cost
+from blockrl.algorithms.core.plain import PlainRun
+from blockrl.envs.errors import InputError
+from blockrl.envs.findings import Finding
+from blockrl.envs.loading import load
+from blockrl.envs.registry import env_settings_class
+from blockrl.platform.cluster.jobs import lasting_folder
+from blockrl.platform.spec.resolve import Spec
+
+_RAY_BYTES = 1 << 30
+
+
+def check_machine() -> Iterator[Finding]:
+    """Yield what this machine can do."""
+    memory = _size(psutil.virtual_memory().total)
+    yield Finding("ok", f"Machine: {os.cpu_count()} CPUs and {memory} of memory.")
+    yield _rendering()
+    yield _gpu()
+
+
+def check_spec(spec: Spec) -> Iterator[Finding]:
+    """Yield how the environment fits the method, then what a run will cost."""
+    problem = spec.problem
+    try:
+        problem.env.check()
+        problem.env.check_machine()
+        task = problem.env.build()
+        observations, actions = task.facts.spaces()
+        yield Finding("ok", f"The spaces fit {problem.algo.name}: {observations}, {actions}.")
+        findings = load(f"blockrl.envs.{problem.env.kind}.audit:audit")(task)
+        yield from findings
+        if all(finding.level != "error" for finding in findings):
+            torch.set_num_threads(spec.resources.learner_threads)
+            run = PlainRun(problem, task)
+            baseline = psutil.Process().memory_info().rss
+            yield from _cost(run.method.estimate(run.crew, problem.stop), baseline)
+    except InputError as error:
+        yield Finding("error", str(error))
+
+
+def _rendering() -> Finding:
+    try:
+        reach = env_settings_class("reach", "goal")(name="reach")
+        reach.check_machine()
+        frame = reach.build().start("train/0", [0]).frames  # type: ignore[attr-defined]
+    except InputError as error:
+        return Finding("warning", "Rendering: none, so the Sawyer tasks cannot run.", str(error))
+    backend = os.environ.get("MUJOCO_GL")
+    if frame.std() == 0:
+        return Finding(
+            "warning", f"Rendering: {backend} draws blank frames.", "Set MUJOCO_GL=osmesa."
+        )
+    return Finding("ok", f"Rendering: works, through {backend}.")
+
+
+def _gpu() -> Finding:
+    if torch.cuda.is_available():
+        try:
+            ones = torch.ones(8, 8, device="cuda")
+            (ones @ ones).sum().item()
+        except RuntimeError as error:
+            remedy = "Install the torch build for this GPU, or set resources.gpus_per_learner=0."
+            return Finding("error", f"GPU: found, but it cannot compute: {error}", remedy)
+        return Finding("ok", f"GPU: {torch.cuda.get_device_name()} works.")
+    if shutil.which("nvidia-smi"):
+        text = f"GPU: there is an NVIDIA driver, but torch {torch.__version__} cannot use it."
+        return Finding("warning", text, "Install a CUDA build of torch that suits the driver.")
+    return Finding("ok", "GPU: none, so learners use the CPU.")
+
+
+def _cost(cost: Cost, baseline: int) -> Iterator[Finding]:
+    duration = timedelta(seconds=max(1, round(cost.seconds)))
+    yield Finding("ok", f"Time: about {duration} on one core, after Ray has started.")
+    remedy = "Choose smaller buffers, a smaller budget or a smaller preset."
+    memory = baseline + cost.buffer_bytes + _RAY_BYTES
+    disk = shutil.disk_usage(lasting_folder()).free
+    for name, need, free in (
+        ("Memory", memory, psutil.virtual_memory().available),
+        ("Disk", cost.checkpoint_bytes, disk),
+    ):
+        text = f"{name}: about {_size(need)}, of {_size(free)} free."
+        yield Finding("ok", text) if need < free else Finding("error", text, remedy)
+
+
+def _size(count: int) -> str:
+    return f"{count / 1e9:.1f} GB" if count >= 1e9 else f"{max(count / 1e6, 1):.0f} MB"

@@ -1,0 +1,252 @@
+"""The command line. Commands import Ray and torch only once their input has passed."""
+
+import errno
+import json
+import sys
+import traceback
+from contextlib import ExitStack, redirect_stdout
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+import blockrl
+from blockrl.envs.errors import InputError
+from blockrl.platform import listing
+from blockrl.platform.cluster.allotment import allot
+from blockrl.platform.cluster.jobs import lasting_folder
+from blockrl.platform.display import terminal
+from blockrl.platform.launch import (
+    Voice,
+    new_place,
+    place_for,
+    resume_command,
+    resume_run,
+    start_run,
+)
+from blockrl.platform.runs.folder import RunFolder
+from blockrl.platform.runs.place import Place, find_place
+from blockrl.platform.spec.draft import Draft, draft_from_file, draft_from_names
+from blockrl.platform.spec.keys import leaves
+from blockrl.platform.spec.resolve import resolve
+from blockrl.platform.spec.syntax import parse_overrides
+from blockrl.platform.sweep.launch import SweepResult, resume_sweep, start_sweep
+from blockrl.platform.sweep.plan import plan_sweep
+
+app = typer.Typer(
+    help="Reinforcement learning that transfers to unseen domains: PA-SF and TASID on Ray.",
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+
+Words = Annotated[list[str], typer.Argument(metavar="(ALGO ENV | SPEC) [KEY=VALUE]...")]
+Overrides = Annotated[list[str] | None, typer.Argument(metavar="[KEY=VALUE]...")]
+Folder = Annotated[str, typer.Argument(metavar="DIR", help="A folder or an s3:// address.")]
+Out = Annotated[
+    str | None, typer.Option(metavar="DIR", help="A folder or an s3:// address. [default: runs/…]")
+]
+
+
+@app.callback(invoke_without_command=True)
+def _options(
+    version: Annotated[bool, typer.Option("--version", help="Show the version.")] = False,
+) -> None:
+    if version:
+        print(f"blockrl {blockrl.__version__}")
+        raise typer.Exit
+
+
+@app.command()
+def train(words: Words, out: Out = None) -> None:
+    """Train one run."""
+    voice = _voice()
+    draft = _draft(words)
+    spec = resolve(draft)
+    place = new_place(out, draft.name)
+    start_run(spec, place, voice)
+    _print_run(place)
+
+
+@app.command()
+def sweep(
+    words: Words,
+    out: Out = None,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="List the trials only.")] = False,
+) -> None:
+    """Run a grid of trials on Ray Tune. KEY=[A,B] makes or replaces an axis."""
+    voice = _voice()
+    plan = plan_sweep(_draft(words))
+    if dry_run:
+        for trial, spec in zip(plan.trials, plan.specs, strict=True):
+            needs = allot(spec.resources, None, trial=True)
+            print(f"{trial.name}  {_pairs(trial.settings)}  needs {needs}")
+        print(f"{len(plan.trials):,} trials")
+        return
+    place = new_place(out, plan.name)
+    _print_sweep(place, start_sweep(plan, place, voice))
+
+
+@app.command()
+def resume(folder: Folder, overrides: Overrides = None) -> None:
+    """Continue a run or a sweep. A larger stop extends one that has finished."""
+    place, changes = place_for(folder), parse_overrides(overrides or [])
+    if "sweep.json" in place.names():
+        _print_sweep(place, resume_sweep(place, changes, _voice()))
+    else:
+        resume_run(place, changes, _voice())
+        _print_run(place)
+
+
+@app.command()
+def evaluate(
+    folder: Folder,
+    overrides: Overrides = None,
+    episodes: Annotated[
+        int | None, typer.Option(min=1, max=10**7, help="On goal tasks, in each domain.")
+    ] = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print the score as JSON.")] = False,
+    video: Annotated[Path | None, typer.Option(help="Film the policy: .gif or .mp4.")] = None,
+) -> None:
+    """Score a run's policy again. env keys give it new domains."""
+    changes = parse_overrides(overrides or [])
+    with find_place(folder).reading() as path, redirect_stdout(sys.stderr):
+        from blockrl.platform import evaluation
+
+        score = evaluation.evaluate(path, changes, episodes, video)
+    if as_json:
+        print(json.dumps(score, indent=2))
+    else:
+        _print_values(score)
+
+
+@app.command()
+def report(
+    folders: Annotated[list[str], typer.Argument(metavar="DIR...", help="Runs and sweeps.")],
+    out: Annotated[Path, typer.Option(metavar="FILE.html")] = Path("report.html"),
+) -> None:
+    """Write one offline HTML page, with its figures as PDF and its tables as CSV and LaTeX."""
+    with ExitStack() as stack:
+        paths = [stack.enter_context(find_place(folder).reading()) for folder in folders]
+        from blockrl.platform.report import write_report
+
+        write_report(paths, lasting_folder() / out)
+    print(lasting_folder() / out)
+
+
+@app.command()
+def export(
+    folder: Folder, onnx: Annotated[Path, typer.Option(metavar="FILE", help="The file to write.")]
+) -> None:
+    """Write one step of a run's policy as ONNX."""
+    policy = blockrl.load_policy(folder)
+    from blockrl.platform.export import export_onnx
+
+    graph = export_onnx(policy, onnx)
+    print(f"{onnx}: ({', '.join(graph.inputs)}) -> ({', '.join(graph.outputs)})")
+
+
+@app.command()
+def check(
+    words: Annotated[
+        list[str] | None, typer.Argument(metavar="[ALGO ENV | SPEC] [KEY=VALUE]...")
+    ] = None,
+) -> None:
+    """Check this machine and a spec's environment, and estimate a run's time, memory and disk."""
+    terminal()
+    specs = plan_sweep(_draft(words)).specs if words else []
+    from blockrl.platform.check import check_machine, check_spec
+
+    if len(specs) > 1:
+        print(f"The spec has {len(specs):,} trials. Checking the first.")
+    failed = False
+    for findings in (check_machine(), *map(check_spec, specs[:1])):
+        for finding in findings:
+            print(f"{finding.level:<8}{finding.text} {finding.remedy}".rstrip(), flush=True)
+            failed |= finding.level == "error"
+    raise typer.Exit(2 if failed else 0)
+
+
+@app.command("list")
+def list_(name: Annotated[str | None, typer.Argument(metavar="[NAME]")] = None) -> None:
+    """List the algorithms, environments and bundled specs, or the settings of one."""
+    print("\n".join(listing.details(name) if name else listing.overview()))
+
+
+def main(arguments: list[str] | None = None) -> None:
+    """Run a command. Exit with 0 when done, 2 for bad input and 1 for a failed run."""
+    command = typer.main.get_command(app)
+    try:
+        command.main(arguments, prog_name="blockrl")
+    except InputError as error:
+        print(f"error: {error}", file=sys.stderr)
+        sys.exit(2)
+    except Exception as error:
+        if _explains_itself(error):
+            print(f"error: {error}", *getattr(error, "__notes__", ()), sep="\n", file=sys.stderr)
+        else:
+            traceback.print_exc()
+        sys.exit(1)
+
+
+def _explains_itself(error: Exception) -> bool:
+    """Whether a traceback through blockrl would add nothing, as it does for a full disk."""
+    ours = type(error).__module__.startswith("blockrl.")
+    return ours or getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+
+
+def _voice() -> Voice:
+    return Voice(terminal(), divert=True)
+
+
+def _draft(words: list[str]) -> Draft:
+    names = [word for word in words[:2] if "=" not in word or Path(word).is_file()]
+    if not names or names[0] != words[0]:
+        raise InputError("Name an algorithm and an environment, or a spec, before any KEY=VALUE.")
+    overrides = parse_overrides(words[len(names) :])
+    if len(names) == 1:
+        return draft_from_file(names[0], overrides)
+    return draft_from_names(names[0], names[1], overrides)
+
+
+def _print_run(place: Place) -> None:
+    with place.reading() as path:
+        summary = RunFolder(path).read_summary()
+    counts = {key: summary[key] for key in ("episodes", "env_steps", "wall_s")}
+    score = {key: value for key, value in summary["score"].items() if not isinstance(value, dict)}
+    _print_values({"run": place.address, **counts, **score})
+
+
+def _print_sweep(place: Place, result: SweepResult) -> None:
+    print(f"sweep   {place.address}")
+    print(f"trials  {', '.join(f'{count} {status}' for status, count in result.statuses.items())}")
+    for group in result.groups:
+        figure = f"{_shown(group['value'])} over {group['seeds']} seeds"
+        print(
+            f"best    {_pairs(group['task'])}: {_pairs(group['best']) or 'one setting'}, {figure}"
+        )
+    if result.failures:
+        print(
+            f"See trials.csv. To try those that failed again: {resume_command(place)}",
+            file=sys.stderr,
+        )
+        raise typer.Exit(1)
+
+
+def _print_values(values: dict[str, Any]) -> None:
+    lines = dict(leaves(values))
+    width = max(map(len, lines)) + 2
+    for key, value in lines.items():
+        print(f"{key:<{width}}{_shown(value)}")
+
+
+def _pairs(values: dict[str, Any]) -> str:
+    return " ".join(f"{key}={value}" for key, value in values.items())
+
+
+def _shown(value: Any) -> str:
+    if isinstance(value, float):
+        return f"{value:.4g}" if abs(value) < 1000 else f"{value:.0f}"
+    return "none" if value is None else str(value)

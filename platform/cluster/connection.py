@@ -1,0 +1,139 @@
+"""Join a Ray cluster or start a private one, and learn what it has."""
+
+import logging
+import os
+import signal
+import sys
+import threading
+import uuid
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from blockrl.envs.errors import InputError
+from blockrl.envs.loading import UserEnvSettings
+from blockrl.envs.settings import EnvSettings
+from blockrl.platform.cluster.allotment import Bundle
+from blockrl.platform.cluster.jobs import is_temporary
+
+_PATIENCE_S = 30.0
+_MAX_FUTURE_NODES = 1000
+
+
+def joins_a_cluster() -> bool:
+    """Whether work goes to a cluster that is already up, rather than to this machine alone."""
+    running = "ray" in sys.modules and sys.modules["ray"].is_initialized()
+    return running or os.environ.get("RAY_ADDRESS", "local") != "local"
+
+
+@contextmanager
+def connected(envs: list[EnvSettings]) -> Iterator[None]:
+    """Use the Ray that is running here, or that `RAY_ADDRESS` names, or else a private one."""
+    private = not joins_a_cluster()
+    os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
+    os.environ.setdefault("TRAIN_PLACEMENT_GROUP_TIMEOUT_S", str(10**6))  # We say why we wait.
+    if private:
+        os.environ.setdefault("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")  # Listen on loopback only.
+    import ray
+
+    if ray.is_initialized():
+        yield
+        return
+    on_terminate = signal.getsignal(signal.SIGTERM)
+    try:
+        try:
+            ray.init(logging_level=logging.WARNING, **(_private() if private else _joining(envs)))
+        except ConnectionError as error:
+            raise InputError(f"Cannot reach the cluster that RAY_ADDRESS names: {error}") from None
+        if on_terminate and threading.current_thread() is threading.main_thread():
+            signal.signal(signal.SIGTERM, on_terminate)  # Ray puts in its own.
+        yield
+    finally:
+        ray.shutdown()
+
+
+def nodes() -> list[Bundle]:
+    """Return the resources of each node, and of each that the autoscaler may add."""
+    import ray
+
+    live = [dict(node["Resources"]) for node in ray.nodes() if node["Alive"]]
+    config = ray._private.state.state.get_cluster_config()
+    possible = [
+        dict(group.resources)
+        for group in (config.node_group_configs if config else ())
+        for _ in range(
+            group.max_count if 0 <= group.max_count < _MAX_FUTURE_NODES else _MAX_FUTURE_NODES
+        )
+    ]
+    return possible if len(possible) > len(live) else live
+
+
+def free_resources() -> str:
+    """Return what the cluster has free now, in words."""
+    import ray
+
+    free = ray.available_resources()
+    hidden = ("node:", "memory", "object_store", "bundle", "accelerator_type")
+    shown = {k: v for k, v in free.items() if not k.startswith(hidden) and "_group_" not in k}
+    return ", ".join(f"{amount:g} {name}" for name, amount in sorted(shown.items())) or "nothing"
+
+
+@contextmanager
+def explaining_waits(explain: Callable[[], None]) -> Iterator[None]:
+    """Call `explain` every half minute for as long as the body takes."""
+    over = threading.Event()
+
+    def watch() -> None:
+        while not over.wait(_PATIENCE_S):
+            explain()
+
+    watcher = threading.Thread(target=watch, daemon=True)
+    watcher.start()
+    try:
+        yield
+    finally:
+        over.set()
+        watcher.join()
+
+
+def check_shared(folder: Path) -> None:
+    """Raise `InputError` unless every node with CPUs sees this same folder."""
+    import ray
+    from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+    here = ray.get_runtime_context().get_node_id()
+    others = [
+        node
+        for node in ray.nodes()
+        if node["Alive"] and node["NodeID"] != here and node["Resources"].get("CPU")
+    ]
+    marker = folder / f".shared-{uuid.uuid4().hex}"
+    marker.touch()
+    try:
+        sees = ray.remote(num_cpus=0)(lambda: marker.exists())
+        places = [NodeAffinitySchedulingStrategy(node["NodeID"], soft=False) for node in others]
+        seen = ray.get([sees.options(scheduling_strategy=place).remote() for place in places])
+    finally:
+        marker.unlink()
+    if blind := [n["NodeManagerAddress"] for n, ok in zip(others, seen, strict=True) if not ok]:
+        raise InputError(
+            f"The nodes at {', '.join(blind)} do not share {folder}, and trials may run there. "
+            "Give --out a folder that all nodes mount, or an s3:// address."
+        )
+
+
+def _private() -> dict[str, Any]:
+    import torch
+
+    return {
+        "address": "local",
+        "include_dashboard": False,
+        "num_gpus": None if torch.cuda.is_available() else 0,  # A CPU build cannot use one.
+    }
+
+
+def _joining(envs: list[EnvSettings]) -> dict[str, Any]:
+    modules = {env.local_module() for env in envs if isinstance(env, UserEnvSettings)}
+    shipped = sorted(str(module) for module in modules if module and not is_temporary(module))
+    return {"runtime_env": {"py_modules": shipped}} if shipped else {}

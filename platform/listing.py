@@ -1,0 +1,73 @@
+"""`blockrl list`: what there is, and the settings of each."""
+
+import inspect
+import json
+from collections.abc import Iterator
+from typing import Any
+
+from pydantic import BaseModel
+
+from blockrl.algorithms.core.problem import resolve_problem
+from blockrl.algorithms.registry import ALGORITHMS
+from blockrl.envs.errors import InputError, suggest
+from blockrl.envs.registry import ENVIRONMENTS, env_settings_class
+from blockrl.platform.spec.draft import bundled_specs
+from blockrl.platform.spec.sections import Sections
+from blockrl.platform.spec.syntax import read_yaml
+
+
+def overview() -> Iterator[str]:
+    """Yield the lines that name every algorithm, environment and bundled spec."""
+    sections = {
+        "Algorithms": {name: _headline(entry.settings()) for name, entry in ALGORITHMS.items()},
+        "Environments": {name: _headline(_env_class(name)) for name in ENVIRONMENTS},
+        "Specs": {n: read_yaml(path).get("description", "") for n, path in bundled_specs().items()},
+    }
+    for title, entries in sections.items():
+        yield title
+        yield from (f"  {name:<19}{text}" for name, text in entries.items())
+        yield ""
+    yield "`blockrl list NAME` shows one's settings; `blockrl list spec` shows the shared keys."
+
+
+def details(name: str) -> Iterator[str]:
+    """Yield the lines that describe one algorithm, environment or bundled spec."""
+    specs = bundled_specs()
+    if name in ALGORITHMS:
+        settings = ALGORITHMS[name].settings()
+        envs = [env for env in ENVIRONMENTS if _env_class(env).kind == settings.kind]
+        problem = resolve_problem({"name": name}, {"name": envs[0]})
+        yield f"{name}: {_headline(settings)}"
+        yield f"Trains on {', '.join(envs)}, or your own. Values: preset=cpu on {envs[0]}.\n"
+        yield from _fields(problem.algo, "algo.")
+        yield from _fields(problem.stop, "stop.")
+    elif name in ENVIRONMENTS:
+        yield f"{name}: {_headline(_env_class(name))}"
+        yield f"Gymnasium id: blockrl/{ENVIRONMENTS[name].gymnasium_id}\n"
+        yield from _fields(_env_class(name)(name=name), "env.")
+    elif name in specs:
+        yield specs[name].read_text(encoding="utf-8").rstrip()
+    elif name == "spec":
+        yield from _fields(Sections(algo={}, env={}), "")
+    else:
+        raise InputError(
+            f"Nothing is called {name!r}. {suggest(name, [*ALGORITHMS, *ENVIRONMENTS, *specs])}"
+        )
+
+
+def _env_class(name: str) -> Any:
+    return env_settings_class(name, "goal")
+
+
+def _headline(settings: type) -> str:
+    return (inspect.getdoc(settings) or "").partition("\n")[0]
+
+
+def _fields(settings: BaseModel, prefix: str) -> Iterator[str]:
+    values = settings.model_dump(mode="json")
+    for name, field in type(settings).model_fields.items():
+        if isinstance(section := getattr(settings, name), BaseModel):
+            yield from _fields(section, f"{prefix}{name}.")
+        elif name not in ("name", "algo", "env"):
+            yield f"{prefix}{name} = {json.dumps(values[name])}"
+            yield from (f"    {line}" for line in (field.description or "").splitlines())

@@ -1,0 +1,1 @@
+"""Run folders: what they hold, how it is written safely, and where they may live."""

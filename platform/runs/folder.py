@@ -1,0 +1,83 @@
+"""A run's folder."""
+
+from collections.abc import Mapping
+from functools import cache
+from importlib.metadata import version
+from pathlib import Path
+from platform import python_version
+from typing import TYPE_CHECKING, Any, Literal
+
+import blockrl
+from blockrl.envs.errors import InputError
+from blockrl.platform.runs.files import FORMAT, json_bytes, read_json, write_atomically
+from blockrl.platform.runs.inputs import keep_inputs
+from blockrl.platform.runs.progress_log import read_rows
+from blockrl.platform.spec.draft import draft_from_file
+from blockrl.platform.spec.resolve import Spec, resolve
+from blockrl.platform.spec.syntax import write_yaml
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+Status = Literal["pending", "running", "interrupted", "failed", "finished"]
+
+OWN_NAMES = frozenset(
+    {"spec.yaml", "summary.json", "progress.csv", "policy", "checkpoint", "inputs", "diagnostics"}
+)
+
+
+class RunFolder:
+    """The files of one run, on this machine."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.spec_file = path / "spec.yaml"
+        self.progress_file = path / "progress.csv"
+        self.policy_dir = path / "policy"
+        self.checkpoint_dir = path / "checkpoint"
+        self.diagnostics_dir = path / "diagnostics"
+
+    def create(self, spec: Spec) -> None:
+        """Write all that `blockrl resume` needs to start the run."""
+        self.write_spec(keep_inputs(spec, self.path / "inputs"))
+        self.update_summary("pending")
+
+    def read_spec(self, overrides: Mapping[str, Any] | None = None) -> Spec:
+        """Return the run's spec. Nothing that it names is imported or read."""
+        if not self.spec_file.is_file():
+            raise InputError(f"{self.path} is not a run: it has no spec.yaml.")
+        return resolve(draft_from_file(self.spec_file, overrides or {}))
+
+    def write_spec(self, spec: Spec) -> None:
+        """Write the spec, with paths inside the run relative to it."""
+
+        def text(path: Path) -> str:
+            return str(path.relative_to(self.path) if path.is_relative_to(self.path) else path)
+
+        write_atomically({self.spec_file: write_yaml(spec.dump(text)).encode()})
+
+    def read_summary(self) -> dict[str, Any]:
+        """Return `summary.json`, or that of a run that has yet to start."""
+        path = self.path / "summary.json"
+        counts = {"iterations": 0, "episodes": 0, "env_steps": 0, "wall_s": 0.0}
+        blank = {"format": FORMAT, "status": "pending", **counts, "versions": {}, "score": {}}
+        return {**blank, **read_json(path)} if path.exists() else blank
+
+    def update_summary(self, status: Status, **values: Any) -> None:
+        """Set the status and other entries of `summary.json`. Only a finished run has a score."""
+        summary = {**self.read_summary(), "status": status, "score": {}, "error": None, **values}
+        summary["versions"] = _versions()
+        write_atomically({self.path / "summary.json": json_bytes(summary)})
+
+    def read_progress(self) -> "pd.DataFrame":
+        """Return `progress.csv`."""
+        import pandas as pd
+
+        return pd.DataFrame(read_rows(self.progress_file)).apply(pd.to_numeric, errors="coerce")
+
+
+@cache
+def _versions() -> dict[str, str]:
+    libraries = ("ray", "torch", "numpy", "gymnasium", "mujoco", "minigrid")
+    ours = {"blockrl": blockrl.__version__, "python": python_version()}
+    return {**ours, **{name: version(name) for name in libraries}}

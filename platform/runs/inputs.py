@@ -1,0 +1,52 @@
+"""`inputs/`: copies of the files that a spec names, so that a run can move and outlive them."""
+
+import shutil
+from dataclasses import replace
+from pathlib import Path
+
+from blockrl.envs.loading import UserEnvSettings
+from blockrl.platform.cluster.jobs import is_temporary
+from blockrl.platform.spec.keys import map_paths
+from blockrl.platform.spec.resolve import Spec
+
+MAX_COPIED_BYTES = 32 << 20
+
+
+def keep_inputs(spec: Spec, folder: Path) -> Spec:
+    """Copy the environment's files to `folder`, and return a spec that names the copies.
+
+    Large files stay where they are. So does the user's module, so that a fix to it reaches a
+    resumed run. Inside a job's working directory neither would last, so both are copied.
+    """
+    env = spec.problem.env
+    copies: dict[Path, Path] = {}
+
+    def copy(source: Path) -> Path:
+        if source not in copies and (is_temporary(source) or _is_small(source)):
+            copies[source] = folder / str(len(copies)) / source.name
+            _copy(source, copies[source])
+        return copies.get(source, source)
+
+    values = map_paths(env.model_dump(exclude={"module_dir"}), copy)
+    if isinstance(env, UserEnvSettings):
+        values["module_dir"] = env.module_dir
+        if (module := env.local_module()) and is_temporary(module):
+            values["module_dir"] = folder / "modules"
+            for source in {module, *module.parent.glob("*.py")}:
+                _copy(source, folder / "modules" / source.name)
+    return replace(spec, problem=replace(spec.problem, env=type(env).model_validate(values)))
+
+
+def _files(source: Path) -> list[Path]:
+    return [path for path in source.rglob("*") if path.is_file()] if source.is_dir() else [source]
+
+
+def _is_small(source: Path) -> bool:
+    return source.exists() and sum(f.stat().st_size for f in _files(source)) <= MAX_COPIED_BYTES
+
+
+def _copy(source: Path, target: Path) -> None:
+    for file in _files(source):
+        copied = target / file.relative_to(source)
+        copied.parent.mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(file, copied)

@@ -1,0 +1,97 @@
+"""Where a run or a sweep lives: a folder, or an `s3://` address."""
+
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Protocol
+
+from filelock import FileLock, Timeout
+
+from blockrl.envs.errors import InputError
+
+
+@dataclass(frozen=True)
+class Desk:
+    """A place, open for writing by this process alone."""
+
+    path: Path
+    publish: Callable[[], None]
+    """Makes what is in `path` last. Call it whenever the files there agree with each other."""
+
+
+class Place(Protocol):
+    """Somewhere to keep a run or a sweep."""
+
+    @property
+    def address(self) -> str:
+        """What to call it on the command line, from any folder."""
+
+    def child(self, name: str) -> "Place":
+        """Return the place of a sweep's trial."""
+
+    def names(self) -> set[str]:
+        """Return the names at its top; none if it does not exist."""
+
+    def reading(self) -> AbstractContextManager[Path]:
+        """Give its files and those of its trials in a local folder, checkpoints perhaps not."""
+
+    def writing(self) -> AbstractContextManager[Desk]:
+        """Give its own files in a local folder, and keep other writers out."""
+
+
+def find_place(address: str | Path) -> Place:
+    """Return the place with this address."""
+    scheme, separator, _ = str(address).partition("://")
+    if not separator:
+        return LocalPlace(Path(address).expanduser().resolve())
+    if scheme != "s3":
+        raise InputError(f"{address} is neither a folder nor an s3:// address.")
+    from blockrl.platform.runs.s3 import S3Place
+
+    return S3Place(str(address).rstrip("/"))
+
+
+@dataclass(frozen=True)
+class LocalPlace:
+    """A folder on this machine, or one that the cluster's nodes share."""
+
+    path: Path
+
+    @property
+    def address(self) -> str:
+        """The absolute path."""
+        return str(self.path)
+
+    def child(self, name: str) -> "LocalPlace":
+        """Return the place of a sweep's trial."""
+        return LocalPlace(self.path / name)
+
+    def names(self) -> set[str]:
+        """Return the names in the folder."""
+        return {entry.name for entry in self.path.glob("*")} if self.path.is_dir() else set()
+
+    @contextmanager
+    def reading(self) -> Iterator[Path]:
+        """Give the folder."""
+        if not self.path.is_dir():
+            raise InputError(f"There is no folder {self.path}.")
+        yield self.path
+
+    @contextmanager
+    def writing(self) -> Iterator[Desk]:
+        """Give the folder, under a lock that ends with this process at the latest."""
+        lock = FileLock(self.path / ".lock", blocking=False, thread_local=False)
+        try:
+            self.path.mkdir(parents=True, exist_ok=True)
+            lock.acquire()
+        except Timeout:
+            raise InputError(
+                f"Another process is writing {self.path}. Wait for it to end, or end it."
+            ) from None
+        except OSError as error:
+            raise InputError(f"Cannot write to {self.path}: {error.strerror}.") from None
+        try:
+            yield Desk(self.path, publish=lambda: None)
+        finally:
+            lock.release()

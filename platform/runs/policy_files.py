@@ -1,0 +1,43 @@
+"""`policy/`: weights in safetensors, and a description in JSON. Neither can hold code."""
+
+from pathlib import Path
+
+import safetensors.numpy
+from safetensors import SafetensorError
+
+from blockrl.algorithms.core.policy import Policy, Snapshot
+from blockrl.algorithms.registry import find_algorithm
+from blockrl.envs.errors import InputError
+from blockrl.platform.runs.files import json_bytes, read_json, write_atomically
+
+_WEIGHTS = "weights.safetensors"
+_DESCRIPTION = "policy.json"
+
+
+def save_policy(folder: Path, algo: str, snapshot: Snapshot) -> None:
+    """Write a policy to a run's `policy/`."""
+    write_atomically(
+        {
+            folder / _WEIGHTS: safetensors.numpy.save(snapshot.weights),
+            folder / _DESCRIPTION: json_bytes({"algo": algo, "description": snapshot.description}),
+        }
+    )
+
+
+def read_policy(path: Path) -> Policy:
+    """Return the policy in a run's folder, or in a copy of its `policy/`."""
+    folder = path if (path / _DESCRIPTION).exists() else path / "policy"
+    if not (folder / _DESCRIPTION).exists():
+        raise InputError(
+            f"{path} holds no policy. Give the folder of a run that has reached its first "
+            "checkpoint; in a sweep, that of one trial."
+        )
+    stored = read_json(folder / _DESCRIPTION)
+    policy_class = find_algorithm(str(stored.get("algo"))).method().policy
+    try:
+        weights = safetensors.numpy.load((folder / _WEIGHTS).read_bytes())
+        policy = policy_class.restore(Snapshot(stored["description"], weights))
+    except (OSError, SafetensorError, LookupError, TypeError, ValueError, RuntimeError) as error:
+        raise InputError(f"The policy in {folder} is damaged: {error}") from None
+    policy.reset()
+    return policy

@@ -1,0 +1,1 @@
+"""Specs: YAML files and overrides in, checked settings out. Imports neither Ray nor torch."""

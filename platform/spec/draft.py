@@ -1,0 +1,62 @@
+"""A spec as the user gave it: a file or two names, and overrides."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from importlib.resources import files
+from pathlib import Path
+from typing import Any
+
+from blockrl.algorithms.registry import ALGORITHMS
+from blockrl.envs.errors import InputError, suggest
+from blockrl.platform.spec.keys import flatten
+from blockrl.platform.spec.syntax import read_yaml
+
+
+@dataclass(frozen=True)
+class Draft:
+    """Unchecked values, by dotted key."""
+
+    name: str
+    values: dict[str, Any]
+    folder: Path
+    """What paths in `values` are relative to. Those in overrides are relative to the shell's."""
+    overrides: dict[str, Any] = field(default_factory=dict)
+    grid: Any = None
+
+
+def bundled_specs() -> dict[str, Path]:
+    """Return the files of `tune_specs/`, by name."""
+    folder = Path(str(files("blockrl.tune_specs")))
+    return {path.stem: path for path in sorted(folder.glob("*.yaml"))}
+
+
+def draft_from_names(algo: str, env: str, overrides: Mapping[str, Any]) -> Draft:
+    """Return the draft of `blockrl train ALGO ENV`."""
+    values = {"algo.name": algo, "env.name": env}
+    return Draft(f"{algo}-{env}", values, Path.cwd(), flatten(overrides))
+
+
+def draft_from_file(spec: str | Path, overrides: Mapping[str, Any]) -> Draft:
+    """Return the draft of a spec file, or of the bundled spec with this name."""
+    path = _find(str(spec))
+    values = flatten(read_yaml(path))
+    values.pop("selection", None)  # In a `best.yaml`: how its settings were chosen.
+    grid = values.pop("grid", None)
+    return Draft(path.stem, values, path.parent.resolve(), flatten(overrides), grid)
+
+
+def _find(spec: str) -> Path:
+    path, bundled = Path(spec).expanduser(), bundled_specs()
+    if path.exists() and not path.is_dir():
+        return path
+    if spec in bundled:
+        return bundled[spec]
+    if spec in ALGORITHMS:
+        raise InputError(f"{spec} is an algorithm: name an environment after it, or give a spec.")
+    if path.is_dir():
+        raise InputError(f"{spec} is a folder. Give a spec file, or use `blockrl resume`.")
+    if path.suffix or len(path.parts) > 1:
+        raise InputError(f"There is no spec file {path.absolute()}.")
+    raise InputError(
+        f"Unknown spec or algorithm {spec!r}. {suggest(spec, [*bundled, *ALGORITHMS])}"
+    )

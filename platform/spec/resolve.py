@@ -1,0 +1,97 @@
+"""A run's spec with every setting checked and filled in."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from blockrl.algorithms.core.problem import Problem, resolve_problem, settings_classes
+from blockrl.algorithms.core.settings import PresetName
+from blockrl.envs.errors import InputError, suggest
+from blockrl.envs.validation import dotted_keys, validate
+from blockrl.platform.spec.draft import Draft
+from blockrl.platform.spec.keys import map_paths, nest
+from blockrl.platform.spec.sections import Checkpointing, Resources, Sections
+
+
+@dataclass(frozen=True)
+class Spec:
+    """One run."""
+
+    problem: Problem
+    preset: PresetName
+    resources: Resources
+    checkpoint: Checkpointing
+    description: str = ""
+
+    def dump(self, path_text: Callable[[Path], str] = str) -> dict[str, Any]:
+        """Return plain values that resolve to this spec again."""
+        values = {
+            "format": 1,
+            **({"description": self.description} if self.description else {}),
+            "algo": self.problem.algo.model_dump(),
+            "env": self.problem.env.model_dump(),
+            "preset": self.preset,
+            "seed": self.problem.seed,
+            "stop": self.problem.stop.model_dump(),
+            "resources": self.resources.model_dump(),
+            "checkpoint": self.checkpoint.model_dump(),
+        }
+        plain: dict[str, Any] = map_paths(values, path_text)
+        return plain
+
+
+def resolve(draft: Draft) -> Spec:
+    """Check a draft. An override beats the file, which beats the preset. Reads no other file."""
+    if draft.grid is not None:
+        raise InputError(f"{draft.name} has a grid. Run it with `blockrl sweep`.")
+    if draft.folder != Path.cwd() and any(key.startswith("env.") for key in draft.overrides):
+        draft = _with_absolute_overrides(draft)
+    return _resolve(draft)
+
+
+def _resolve(draft: Draft) -> Spec:
+    _check_keys({**draft.values, **draft.overrides})
+    sections = validate(Sections, nest(draft.values, draft.overrides))
+    problem = resolve_problem(
+        sections.algo,
+        sections.env,
+        preset=sections.preset,
+        seed=sections.seed,
+        stop=sections.stop.model_dump(),
+        folder=draft.folder,
+    )
+    return Spec(
+        problem, sections.preset, sections.resources, sections.checkpoint, sections.description
+    )
+
+
+def _with_absolute_overrides(draft: Draft) -> Draft:
+    """Only the environment knows which values are paths, so let it anchor them in the shell's."""
+    anchored = _resolve(replace(draft, folder=Path.cwd())).dump()
+    overrides = dict(draft.overrides)
+    for key in (key for key in overrides if key.startswith("env.")):
+        value: Any = anchored
+        for part in key.split("."):
+            value = value[part]
+        if overrides[key] is not None:
+            overrides[key] = value
+    return replace(draft, overrides=overrides)
+
+
+def _check_keys(values: dict[str, Any]) -> None:
+    """Find a mistyped key's nearest neighbour in any section."""
+    known = [*dotted_keys(Sections), "algo.name", "env.name", "grid"]
+    named = all(values.get(f"{section}.name") for section in ("algo", "env"))
+    if named:
+        algo, env = settings_classes(str(values["algo.name"]), str(values["env.name"]))
+        known += [*dotted_keys(algo, "algo."), *dotted_keys(env, "env.")]
+    for key in values:
+        ours = ".".join(key.split(".")[:2])
+        if ours in known or (not named and ours.startswith(("algo.", "env."))):
+            continue
+        same_field = {other for other in known if other.split(".")[-1] == ours.split(".")[-1]}
+        hint = f"Did you mean {same_field.pop()!r}?" if len(same_field) == 1 else None
+        raise InputError(f"Unknown key {key!r}. {hint or suggest(ours, set(known))}")
+    if not named:
+        raise InputError("A spec needs algo.name and env.name. `blockrl list` shows the choices.")

@@ -1,0 +1,84 @@
+"""The sections of a spec that decide how a run is carried out, never its result."""
+
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, field_validator
+
+from blockrl.algorithms.core.settings import PresetName, Stop
+from blockrl.envs.settings import Settings
+
+Count = Annotated[int, Field(ge=0, le=10_000)]
+
+
+class Resources(Settings):
+    """What a run asks of the cluster. Whatever is left out is fitted to it."""
+
+    runners: Count | None = None
+    """Rollout actors. With 0 the driver collects."""
+    learners: Count | None = None
+    """Learner actors. With 0 the driver learns; 2 or more train data-parallel."""
+    gpus_per_learner: Annotated[float, Field(ge=0, le=1)] | None = None
+    """A fraction lets trials share a GPU. Left out: a GPU if there is one."""
+    cpus_per_runner: NonNegativeFloat | None = None
+    """CPUs reserved. Left out: 1, or a half or a quarter if that is what fits."""
+    cpus_per_learner: NonNegativeFloat | None = None
+    """CPUs reserved. Left out: as for runners, times `learner_threads`."""
+    learner_threads: Annotated[int, Field(ge=1, le=256)] = 1
+    """Torch threads on a learner. More are faster on a CPU, and round differently."""
+    custom_per_runner: dict[str, PositiveFloat] = {}
+    """Custom Ray resources that each runner needs."""
+    custom_per_learner: dict[str, PositiveFloat] = {}
+    """Custom Ray resources that each learner needs."""
+    wait_for_nodes: bool = False
+    """Wait for nodes that have yet to join, rather than refuse a request that does not fit."""
+
+
+class Checkpointing(Settings):
+    """When to save."""
+
+    every: PositiveInt | None = None
+    """Iterations between checkpoints. Left out: about once a minute."""
+    keep: PositiveInt = 2
+    """Checkpoints kept. The one before the last stands in if that is damaged."""
+
+
+class Sweeping(Settings):
+    """How a sweep runs its trials."""
+
+    scheduler: Literal["fifo", "asha"] = "fifo"
+    """`asha` stops trials that lag behind others on the same task."""
+    grace: PositiveInt = 5
+    """Iterations before ASHA may stop a trial."""
+    reduction: Annotated[int, Field(ge=2)] = 3
+    """ASHA keeps one in so many trials at each rung."""
+    max_concurrent: PositiveInt | None = None
+    """Trials at once. Left out: as many as fit."""
+    tuned_by: Path | None = None
+    """An earlier sweep's folder or `best.yaml`, whose chosen settings every trial takes."""
+
+
+class Sections(Settings):
+    """A whole spec, before the method and the environment check their own sections."""
+
+    format: int = 1
+    """The version of the spec format."""
+    description: str = ""
+    """Free text."""
+    algo: dict[str, Any]
+    env: dict[str, Any]
+    preset: PresetName = "cpu"
+    """Gives the settings that are left out: `smoke`, `cpu` or `paper`."""
+    seed: Annotated[int, Field(ge=0, lt=2**32)] = 0
+    """Decides every random number."""
+    stop: Stop = Stop()
+    resources: Resources = Resources()
+    checkpoint: Checkpointing = Checkpointing()
+    sweep: Sweeping = Sweeping()
+
+    @field_validator("format")
+    @classmethod
+    def _readable(cls, version: int) -> int:
+        if version != 1:
+            raise ValueError(f"this blockrl reads format 1, not {version}. Upgrade blockrl.")
+        return version

@@ -1,0 +1,77 @@
+"""A sweep's trial, as a Tune trainable. Its actor goes on to the next trial."""
+
+import sys
+import traceback
+from contextlib import ExitStack
+from typing import Any
+
+from ray import tune
+
+from blockrl.envs.errors import InputError
+from blockrl.platform.runs.folder import RunFolder
+from blockrl.platform.training import Training, cause_of
+
+
+class TrialRun(tune.Trainable):
+    """Trains the run at `config["trial"].place`, an iteration a step."""
+
+    @classmethod
+    def default_resource_request(cls, config: dict[str, Any]) -> Any:
+        """Reserve the trial's driver, runners and learners together."""
+        return tune.PlacementGroupFactory(config["trial"].allotment.bundles())
+
+    def setup(self, config: dict[str, Any]) -> None:
+        """Open nothing yet: an error here would cost the actor."""
+        self._stack = ExitStack()
+        self._training: Training | None = None
+
+    def step(self) -> dict[str, Any]:
+        """Return `share` done and, after an evaluation, `merit`: the higher the better."""
+        try:
+            with ExitStack() as on_error:
+                on_error.push(self._stack)
+                result = self._advance(self._training or self._open())
+                on_error.pop_all()
+        except Exception as error:
+            traceback.print_exc()
+            self._training = None
+            return {"done": True, "share": 1.0, "failure": cause_of(error)}
+        return result
+
+    def reset_config(self, new_config: dict[str, Any]) -> bool:
+        """Take on another trial."""
+        self.cleanup()
+        return True
+
+    def cleanup(self) -> None:
+        """Save a trial that is ended early."""
+        training, self._training = self._training, None
+        with self._stack:
+            if training is not None:
+                training.pause()
+
+    def _open(self) -> Training:
+        place = self.config["trial"].place
+        if "spec.yaml" not in place.names():
+            raise InputError(f"This node does not share {place.address}.")
+        desk = self._stack.enter_context(place.writing())
+        spec = RunFolder(desk.path).read_spec()
+        training = Training(desk, spec, self.config["trial"].allotment, _log)
+        self._training = self._stack.enter_context(training)
+        return training
+
+    def _advance(self, training: Training) -> dict[str, Any]:
+        row = training.step() if training.share_done() < 1 else {}
+        result = {"share": training.share_done(), "iteration": row.get("iteration", 0)}
+        for key, sign in (("score/validation", -1), ("score/train", -1), ("score/return", 1)):
+            if key in row:
+                result.setdefault("merit", sign * row[key])
+        if result["share"] >= 1:
+            training.finish()
+            self._training = None
+            self._stack.close()
+        return {**result, "done": result["share"] >= 1}
+
+
+def _log(text: str) -> None:
+    print(text, file=sys.stderr)

@@ -1,0 +1,165 @@
+"""Hand a sweep's unfinished trials to Ray Tune."""
+
+import os
+import tempfile
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+from ray import tune
+from ray.tune.schedulers import ASHAScheduler, FIFOScheduler
+
+from blockrl.platform.cluster.allotment import Allotment
+from blockrl.platform.cluster.connection import free_resources
+from blockrl.platform.interrupts import Interrupts
+from blockrl.platform.runs.place import Place
+from blockrl.platform.spec.sections import Sweeping
+from blockrl.platform.sweep.trial import TrialRun
+
+_PATIENCE_S = 30.0
+_TUNE_SETTINGS = {
+    "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",  # Each trial keeps its own folder,
+    "TUNE_GLOBAL_CHECKPOINT_S": "86400",  # and those folders are all that a resume needs.
+    "TUNE_DISABLE_SIGINT_HANDLER": "1",
+    "TUNE_DISABLE_STRICT_METRIC_CHECKING": "1",
+    "RAY_AIR_NEW_OUTPUT": "0",
+}
+
+
+@dataclass(frozen=True)
+class Ticket:
+    """What a trial's actor is told."""
+
+    name: str
+    place: Place
+    allotment: Allotment
+    task: str
+    """Trials with the same text compete under ASHA."""
+
+
+class Listener(Protocol):
+    """Hears how trials go."""
+
+    def advanced(self, name: str, share: float) -> None:
+        """A trial has run an iteration."""
+
+    def ended(self, name: str, failure: str | None) -> None:
+        """A trial has finished or failed."""
+
+    def stopped(self, name: str) -> None:
+        """ASHA has stopped a trial."""
+
+
+def tune_trials(
+    tickets: list[Ticket],
+    sweeping: Sweeping,
+    listener: Listener,
+    interrupts: Interrupts,
+    say: Callable[[str], None],
+) -> None:
+    """Run the trials until all have ended, or a signal comes."""
+    for name, value in _TUNE_SETTINGS.items():
+        os.environ.setdefault(name, value)
+    with tempfile.TemporaryDirectory(prefix="blockrl-tune-") as scratch:
+        tune.Tuner(
+            TrialRun,
+            param_space={"trial": tune.grid_search(tickets)},
+            tune_config=tune.TuneConfig(
+                reuse_actors=True,
+                max_concurrent_trials=sweeping.max_concurrent,
+                scheduler=_ASHAByTask(sweeping, listener) if sweeping.scheduler == "asha" else None,
+                trial_name_creator=_name,
+                trial_dirname_creator=_name,
+            ),
+            run_config=tune.RunConfig(
+                storage_path=scratch,
+                verbose=0,
+                stop=_OnSignal(interrupts),
+                callbacks=[_Relay(listener, say)],
+                checkpoint_config=tune.CheckpointConfig(checkpoint_at_end=False),
+            ),
+        ).fit()
+
+
+def _name(trial: Any) -> str:
+    return str(trial.config["trial"].name)
+
+
+class _DriverOnly:
+    """Tune pickles its whole set-up for a restore that we never use, so these pickle empty."""
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {}
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Any:
+        return self
+
+
+class _OnSignal(_DriverOnly, tune.Stopper):
+    def __init__(self, interrupts: Interrupts) -> None:
+        self._interrupts = interrupts
+
+    def __call__(self, trial_id: str, result: dict[str, Any]) -> bool:
+        return False
+
+    def stop_all(self) -> bool:
+        return self._interrupts.signalled
+
+
+class _Relay(_DriverOnly, tune.Callback):
+    def __init__(self, listener: Listener, say: Callable[[str], None]) -> None:
+        self._listener = listener
+        self._say = say
+        self._active_at = time.monotonic()
+
+    def on_step_end(self, iteration: int, trials: list[Any], **info: Any) -> None:
+        if time.monotonic() - self._active_at < _PATIENCE_S:
+            return
+        self._active_at = time.monotonic()
+        pending = [trial for trial in trials if trial.status == "PENDING"]
+        if pending and not any(trial.status == "RUNNING" for trial in trials):
+            needs = pending[0].config["trial"].allotment
+            self._say(f"Waiting to start a trial, which needs {needs}. Free: {free_resources()}.")
+
+    def on_trial_result(
+        self, iteration: int, trials: Any, trial: Any, result: Any, **_: Any
+    ) -> None:
+        if result["done"]:
+            self._listener.ended(_name(trial), result.get("failure"))
+        else:
+            self._listener.advanced(_name(trial), result["share"])
+
+    def on_trial_error(self, iteration: int, trials: Any, trial: Any, **info: Any) -> None:
+        cause = str(trial.get_pickled_error() or "it left no message").strip().partition("\n")[0]
+        self._listener.ended(_name(trial), f"The trial's process died: {cause}")
+
+
+class _ASHAByTask(_DriverOnly, FIFOScheduler):
+    """One ASHA for each task, since scores on different tasks do not compare."""
+
+    def __init__(self, sweeping: Sweeping, listener: Listener) -> None:
+        super().__init__()
+        self._sweeping = sweeping
+        self._listener = listener
+        self._schedulers: dict[str, Any] = {}
+
+    def on_trial_add(self, tune_controller: Any, trial: Any) -> None:
+        task = trial.config["trial"].task
+        if task not in self._schedulers:
+            self._schedulers[task] = ASHAScheduler(
+                time_attr="iteration",
+                metric="merit",
+                mode="max",
+                max_t=10**9,
+                grace_period=self._sweeping.grace,
+                reduction_factor=self._sweeping.reduction,
+            )
+        self._schedulers[task].on_trial_add(tune_controller, trial)
+
+    def on_trial_result(self, tune_controller: Any, trial: Any, result: dict[str, Any]) -> str:
+        scheduler = self._schedulers[trial.config["trial"].task]
+        decision: str = scheduler.on_trial_result(tune_controller, trial, result)
+        if decision == self.STOP:
+            self._listener.stopped(_name(trial))
+        return decision

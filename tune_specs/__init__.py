@@ -1,0 +1,1 @@
+"""The papers' experiments, as sweep specs. `blockrl list` names them."""
