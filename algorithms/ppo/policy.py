@@ -17,6 +17,7 @@ class PPOPolicy(DiscretePolicy):
     def __init__(self, description: dict[str, Any]) -> None:
         super().__init__(description)
         shape, hidden = self.shrinker.shape, description["hidden"]
+        self.trunk: nn.Sequential | None
         self.trunk, features = convolutional_trunk(*shape) if len(shape) > 1 else (None, shape[0])
         self.sizes = (features, hidden, hidden, self.actions)
         self.layers = nn.ModuleList(map(nn.Linear, self.sizes, self.sizes[1:]))

@@ -26,6 +26,7 @@ class FilterCollector(DiscreteCollector[TASIDEMSettings]):
             uniform = rng.integers(policy.actions, size=len(states))
             return np.where(rng.random(len(states)) < self.settings.exploration, uniform, robust)
 
-        episodes = self.rollout(policy, rng, count, choose)
+        with policy.exploring():
+            episodes = self.rollout(policy, rng, count, choose)
         del episodes["rewards"]
         return episodes

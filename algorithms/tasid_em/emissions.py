@@ -65,17 +65,33 @@ def log_normalisers(scores: Tensor, present: Tensor, *, pooled: bool) -> Tensor:
     Returns:
         [steps, states].
     """
-    counts = present.sum(dim=1, keepdim=True)
-    sums = (scores - 1e4 * (1 - present[..., None])).logsumexp(dim=1)
-    overall = sums.logsumexp(dim=0) - counts.sum().log()
-    if pooled:
-        return overall.expand_as(sums)
-    return torch.where(counts > 0, sums - counts.clamp(min=1).log(), overall)
+    peaks = scores.detach().flatten(0, 1).amax(dim=0)
+    # An exponential that underflows is many times slower.
+    terms = (scores - peaks).clamp(min=-70).exp()
+    sums, counts = (present[:, None] @ terms)[:, 0], present.sum(dim=1, keepdim=True)
+    means = (sums.sum(dim=0) / counts.sum()).expand_as(sums)
+    if not pooled:
+        means = torch.where(counts > 0, sums / counts.clamp(min=1), means)
+    return peaks + means.log()
+
+
+def favour_unseen(log_emissions: Tensor, counts: Tensor) -> Tensor:
+    """Return log e, raised to at least max_s′ e(x | s′) / (2·(1 + n_s)²).
+
+    A state that has hardly been seen could look like anything. Without this, the first sight of
+    one passes for its nearest known neighbour, and collecting stalls there.
+
+    Args:
+        log_emissions: log e, [batch, states].
+        counts: n, the observations that were ascribed to each state, [states].
+    """
+    floors = log_emissions.amax(dim=1, keepdim=True) - (2 * (1 + counts).square()).log()
+    return log_emissions.maximum(floors)
 
 
 def emission_loss(log_emissions: Tensor, posteriors: Tensor) -> Tensor:
     """Return the M-step's loss, −Σ γ·log e / Σ γ, of two [steps, episodes, states] arrays."""
-    return -(posteriors * log_emissions).sum() / posteriors.sum()
+    return -(posteriors.flatten() @ log_emissions.flatten()) / posteriors.sum()
 
 
 def gaussian_log_density(distances: Tensor, variances: Tensor, features: int) -> Tensor:

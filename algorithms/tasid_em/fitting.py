@@ -33,8 +33,8 @@ class NetworkFit:
         fused = not model.log_normalisers.is_meta
         self._adam = torch.optim.Adam(model.parameters(), settings.learning_rate, fused=fused)
 
-    def run(self, data: Episodes, length: int) -> None:
-        """Take so many more gradient steps."""
+    def run(self, data: Episodes, length: int) -> Tensor:
+        """Take so many more gradient steps, and return the last γ."""
         model = self.model
         penalty = self._penalty / data.present.sum()
         for step in range(length):
@@ -50,6 +50,7 @@ class NetworkFit:
             model.log_normalisers[:steps] = log_normalisers(
                 scores, data.present, pooled=self._pooled
             )
+        return posteriors
 
 
 class GaussianFit:
@@ -59,12 +60,14 @@ class GaussianFit:
         self.model = model
         self.length = settings.gaussian_passes
 
-    def run(self, data: Episodes, length: int) -> None:
-        """Make so many more passes."""
+    def run(self, data: Episodes, length: int) -> Tensor:
+        """Make so many more passes, and return the last γ."""
         model, present, steps = self.model, data.present[..., None], len(data.features)
         centres = (data.features * present).sum(dim=1) / present.sum(dim=1).clamp(min=1)
         centred = (data.features - centres[:, None]) * present
         emissions = model(data.features, torch.arange(steps, device=centres.device))
         for _ in range(length):
-            offsets, variances, emissions = fit_gaussians(centred, data.posteriors(emissions))
+            posteriors = data.posteriors(emissions)
+            offsets, variances, emissions = fit_gaussians(centred, posteriors)
         model.means[:steps], model.variances[:steps] = centres[:, None] + offsets, variances
+        return posteriors

@@ -12,7 +12,12 @@ from blockrl.algorithms.discrete.collector import job_sizes, join
 from blockrl.algorithms.tasid_em.collector import FilterCollector
 from blockrl.algorithms.tasid_em.policy import FilterPolicy
 from blockrl.algorithms.tasid_em.settings import TASIDEMSettings
-from blockrl.algorithms.tasid_em.trainer import STORED, FilterTrainer, buffer_episodes
+from blockrl.algorithms.tasid_em.trainer import (
+    STORED,
+    FilterTrainer,
+    buffer_episodes,
+    working_bytes,
+)
 from blockrl.envs.discrete.contract import DiscreteFacts
 from blockrl.envs.discrete.observations import Shrinker
 
@@ -71,12 +76,10 @@ def estimate(crew: FilterCrew, stop: Stop) -> Cost:
         seconds += (count + settings.eval_episodes) * to_play + fixed + min(played, limit) * to_fit
 
     shrinker = Shrinker(crew.facts.observation, settings.image_size)
-    observations, features = min(played, limit) * (horizon + 1), math.prod(shrinker.shape)
-    stored = observations * features * shrinker.dtype.itemsize
-    # A fit holds a few float copies of the features, and a dozen arrays over the states.
-    working = 4 * observations * (4 * features + 12 * crew.facts.simulator.states)
+    kept = min(played, limit)
+    stored = kept * (horizon + 1) * math.prod(shrinker.shape) * shrinker.dtype.itemsize
     weights = sum(array.nbytes for array in crew.snapshot().weights.values())
-    return Cost(seconds, stored + working, stored + weights)
+    return Cost(seconds, kept * working_bytes(settings, crew.facts), stored + weights)
 
 
 def _collect(crew: FilterCrew, count: int) -> None:

@@ -1,13 +1,15 @@
 """A filter over the simulator's states, and the robust Q under its belief."""
 
 import math
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from blockrl.algorithms.discrete.policy import DiscretePolicy, Memory
-from blockrl.algorithms.tasid_em.emissions import SharedNetwork, StepGaussians
+from blockrl.algorithms.tasid_em.emissions import SharedNetwork, StepGaussians, favour_unseen
 from blockrl.algorithms.tasid_em.hmm import carried_out, correct, likelihoods, predict
 
 
@@ -20,6 +22,7 @@ class FilterPolicy(DiscretePolicy):
     q: Tensor
     centre: Tensor
     scale: Tensor
+    counts: Tensor
 
     def __init__(self, description: dict[str, Any]) -> None:
         super().__init__(description)
@@ -32,12 +35,23 @@ class FilterPolicy(DiscretePolicy):
         self.register_buffer("q", torch.zeros(table))
         self.register_buffer("centre", torch.zeros(features))
         self.register_buffer("scale", torch.ones(features))
+        self.register_buffer("counts", torch.zeros(states))
+        self._exploring = False
         sizes = (self.horizon + 1, states, features)
         self.emission: SharedNetwork | StepGaussians = (
             SharedNetwork(*sizes, description["hidden"])
             if description["emission"] == "network"
             else StepGaussians(*sizes)
         )
+
+    @contextmanager
+    def exploring(self) -> Iterator[None]:
+        """Give unseen states the benefit of the doubt for a while. It costs some return."""
+        self._exploring = True
+        try:
+            yield
+        finally:
+            self._exploring = False
 
     def blank_memory(self, count: int) -> Memory:
         """Return zeros for the step, the last action and the belief."""
@@ -51,6 +65,8 @@ class FilterPolicy(DiscretePolicy):
         """Update the belief, and return the robust Q under it."""
         features = (observations.flatten(1).float() - self.centre) / self.scale
         emissions = self.emission(features[:, None], memory["step"])[:, 0]
+        if self._exploring:
+            emissions = favour_unseen(emissions, self.counts)
         # To be asked for an action is to learn that the episode has not terminated.
         going_on = torch.zeros_like(emissions[:, 0])
         return self.weigh(likelihoods(emissions, self.ended, going_on), memory)

@@ -24,8 +24,8 @@ class TASIDEMSettings(DiscreteSettings):
     """The share of uniform actions while collecting."""
     held_out: float = Field(0.25, gt=0, le=0.5)
     """The share of episodes that judge a fit before it learns from them too."""
-    buffer_steps: int = Field(200_000, ge=1)
-    """Fits use the newest episodes, up to this many steps at the full horizon."""
+    memory_mb: float = Field(2000.0, gt=0, le=10_000_000)
+    """A fit uses the newest episodes, as many as it can work on in this many megabytes."""
     hidden: int = Field(56, ge=1, le=4096)
     """Units in the network's hidden layer."""
     gradient_steps: int = Field(100, ge=1, le=100_000)

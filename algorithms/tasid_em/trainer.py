@@ -1,5 +1,6 @@
 """TASID-EM's learner."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -19,6 +20,7 @@ from blockrl.algorithms.tasid_em.policy import FilterPolicy
 from blockrl.algorithms.tasid_em.rehearsal import Rehearsal
 from blockrl.algorithms.tasid_em.settings import Emission, TASIDEMSettings
 from blockrl.envs.discrete.contract import DiscreteFacts
+from blockrl.envs.discrete.observations import Shrinker
 from blockrl.envs.discrete.planning import robust_q
 
 STORED = ("observations", "actions", "lengths", "terminated")
@@ -26,9 +28,17 @@ STORED = ("observations", "actions", "lengths", "terminated")
 _MOST_MEANS = 1 << 25
 
 
+def working_bytes(settings: TASIDEMSettings, facts: DiscreteFacts) -> int:
+    """Return the memory that each episode adds to a fit."""
+    features = math.prod(Shrinker(facts.observation, settings.image_size).shape)
+    floats = 4 * features + 4 * settings.hidden + 12 * facts.simulator.states
+    return 4 * floats * (facts.simulator.horizon + 1)
+
+
 def buffer_episodes(settings: TASIDEMSettings, facts: DiscreteFacts) -> int:
     """Return the most episodes that a fit uses."""
-    return max(settings.buffer_steps // facts.simulator.horizon, settings.first_episodes)
+    fitting = int(settings.memory_mb * 1e6) // working_bytes(settings, facts)
+    return max(fitting, settings.first_episodes)
 
 
 class FilterTrainer(Trainer[TASIDEMSettings, DiscreteFacts]):
@@ -77,7 +87,7 @@ class FilterTrainer(Trainer[TASIDEMSettings, DiscreteFacts]):
         self.policy.centre, self.policy.scale = centre, scale
         checks = self._check(held_out)
 
-        fits[best].run(data, -(-fits[best].length // 4))
+        self.policy.counts = fits[best].run(data, -(-fits[best].length // 4)).sum(dim=(0, 1))
         return {
             "loss/held_out": -gains[best],
             "fit/gaussian": float(best == "gaussian"),

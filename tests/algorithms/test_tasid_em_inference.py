@@ -11,6 +11,7 @@ from blockrl.algorithms.tasid_em.diagnostics import better_emission, held_out_ga
 from blockrl.algorithms.tasid_em.emissions import (
     StepGaussians,
     emission_loss,
+    favour_unseen,
     fit_gaussians,
     log_normalisers,
 )
@@ -129,6 +130,14 @@ def test_the_emission_loss_is_least_where_e_is_the_posterior_over_its_mean():
     ratios = posteriors / posteriors.mean(dim=1, keepdim=True)
     assert loss.item() == pytest.approx(-(posteriors * ratios.log()).sum().item() / 10, abs=1e-6)
     assert scores.grad.abs().max() < 1e-7
+
+
+def test_a_state_is_ruled_out_only_as_far_as_it_has_been_seen():
+    emissions = favour_unseen(
+        torch.tensor([[0, -9.0, -9, -9]]), torch.tensor([50, 0, 4, 1000])
+    ).exp()
+
+    assert emissions.flatten().tolist() == pytest.approx([1, 1 / 2, 1 / 50, math.exp(-9)], rel=1e-5)
 
 
 def test_gaussians_score_each_point_as_a_fit_without_it_would():

@@ -1,0 +1,220 @@
+import copy
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+import torch
+
+from blockrl.algorithms.core.collector import Job
+from blockrl.algorithms.core.plain import PlainRun
+from blockrl.algorithms.core.problem import resolve_problem
+from blockrl.algorithms.core.settings import Stop
+from blockrl.envs.errors import InputError
+from tests.algorithms.blindfold import Blindfold
+from tests.algorithms.slippery_taxi import taxi_section
+
+LOCK = {"name": "lock", "horizon": 5}
+LAVA = {"name": "lava", "horizon": 8}
+
+
+def problem(name="ppo", env=LOCK, preset="smoke", episodes=None, **algo):
+    return resolve_problem({"name": name, **algo}, env, preset=preset, stop={"episodes": episodes})
+
+
+def record_updates(run):
+    batches, update = [], run.trainer.update
+    run.trainer.update = lambda batch: batches.append(batch) or update(batch)
+    return batches
+
+
+@pytest.mark.parametrize("name", ["ppo", "ppo-rnd"])
+def test_it_solves_a_short_lock_and_stops(name):
+    settings = problem(name, {"name": "lock", "horizon": 3}, "cpu", 30_000, solved_evaluations=3)
+    run = PlainRun(settings)
+
+    score = run.finish()
+
+    assert score["ratio"] >= 0.95
+    assert run.crew.progress.episodes == score["episodes_to_solve"] + 2000 < 30_000
+    assert score["episodes_to_half"] <= score["episodes_to_solve"]
+    assert score["random"] < score["mean_training_return"] < score["return"]
+
+
+def test_it_learns_the_same_without_true_states():
+    settings = problem("ppo-rnd", pretraining_episodes=8)
+    runs = PlainRun(settings), PlainRun(settings, Blindfold(settings.env.build()))
+
+    for run in runs:
+        run.finish()
+
+    np.testing.assert_equal(*(run.crew.snapshot().weights for run in runs))
+
+
+def test_actions_are_drawn_from_the_policy():
+    run = PlainRun(problem(env={"name": "lock", "horizon": 1}))
+    chances = torch.arange(1.0, 11) / 55
+    run.trainer.policy.layers[-1].weight.data.zero_()
+    run.trainer.policy.layers[-1].bias.data.copy_(chances.log())
+
+    actions = run.crew.sample([Job("explore", count=20_000)])[0]["actions"]
+
+    np.testing.assert_allclose(np.bincount(actions[:, 0]) / 20_000, chances, atol=0.01)
+
+
+def test_the_critic_learns_the_return_of_the_steps_taken_and_no_others():
+    run = PlainRun(problem(gamma=0.5, epochs=300, learning_rate=3e-3))
+    batch = {
+        "observations": np.eye(16, dtype=np.float32)[:12].reshape(2, 6, 16),
+        "actions": np.zeros((2, 5), dtype=np.int64),
+        "rewards": np.array([[0, 0, 0, 0, 1], [1, 1, np.nan, np.nan, np.nan]], dtype=np.float32),
+        "lengths": np.array([5, 2]),
+    }
+
+    run.crew.learner.update(batch)
+
+    networks = run.trainer.networks
+    values = networks.predict(networks.rows(torch.eye(16)[[0, 1, 2, 3, 4, 6, 7]]))[1, 0]
+    np.testing.assert_allclose(values, [1 / 16, 1 / 8, 1 / 4, 1 / 2, 1, 1.5, 1], atol=0.02)
+
+
+def test_the_bonus_draws_the_policy_to_the_action_with_novel_outcomes():
+    def chance_of_the_novel_action(bonus):
+        run = PlainRun(problem("ppo-rnd", {"name": "lock", "horizon": 1}, bonus=bonus))
+        observations, actions = np.zeros((200, 2, 8), dtype=np.float32), np.arange(200) % 10
+        for seed in range(8):
+            observations[actions == 3, 1] = np.random.default_rng(seed).normal(size=(20, 8))
+            batch = {"observations": observations, "actions": actions[:, None]}
+            unpaid = {"rewards": np.zeros((200, 1), np.float32), "lengths": np.ones(200, int)}
+            run.crew.learner.update(batch | unpaid)
+        return run.trainer.policy(torch.zeros(1, 8), {})[0].softmax(dim=1)[0, 3]
+
+    assert chance_of_the_novel_action(100) > 1.3 * chance_of_the_novel_action(0)
+
+
+def test_pretraining_is_counted_apart_from_the_targets_episodes():
+    run = PlainRun(problem(episodes=10, pretraining_episodes=12))
+    batches = record_updates(run)
+
+    rows = [run.step() for _ in range(4)]
+
+    counts = [(row["pretraining_episodes"], row["episodes"], row["env_steps"]) for row in rows]
+    assert counts == [(8, 0, 0), (12, 0, 0), (12, 8, 40), (12, 10, 50)] and run.done
+    score = run.method.final_score(run.crew)
+    assert score["pretraining_episodes"] == 12
+    earned = sum(batch["rewards"].sum() for batch in batches[3:])
+    assert score["mean_training_return"] == pytest.approx(earned / 10)
+
+
+def test_pretraining_meets_a_new_domain_every_so_many_episodes_and_never_the_target():
+    settings = problem(episodes=4, pretraining_episodes=12, domain_episodes=6)
+    run = PlainRun(settings)
+    batches = record_updates(run)
+
+    run.finish()
+
+    # All episodes begin in one state, so its code tells the domains apart.
+    firsts = np.concatenate([batch["observations"][:, 0] for batch in batches])
+    alike = np.linalg.norm(firsts[:, None] - firsts, axis=-1) < 3.5
+    domains = np.repeat([0, 1, 2], [6, 6, 4])
+    np.testing.assert_array_equal(alike, domains[:, None] == domains)
+
+
+def test_epopt_keeps_the_worst_episodes_of_pretraining_alone():
+    def batches(epopt):
+        sizes = dict.fromkeys(["iteration_episodes", "batch_episodes", "pretraining_episodes"], 50)
+        run = PlainRun(problem(episodes=50, epopt=epopt, **sizes))
+        seen = record_updates(run)
+        run.finish()
+        return [np.sort(batch["rewards"].sum(axis=1)) for batch in seen]
+
+    (everything, _), (worst, in_target) = batches(1), batches(0.2)
+
+    np.testing.assert_array_equal(worst, everything[:10])
+    assert len(in_target) == 50
+
+
+@pytest.mark.parametrize("env", [LOCK, LAVA], ids=["lock", "lava"])
+def test_a_resumed_run_equals_an_unbroken_one(env):
+    settings = problem("ppo-rnd", env, episodes=8, pretraining_episodes=12, eval_episodes=2)
+    unbroken = PlainRun(settings)
+    resumed = PlainRun(settings)
+    unbroken.step()
+    resumed.trainer.load_state_dict(copy.deepcopy(unbroken.trainer.state_dict()))
+    resumed.crew.progress = copy.deepcopy(unbroken.crew.progress)
+
+    assert resumed.finish() == unbroken.finish()
+    np.testing.assert_equal(resumed.crew.snapshot().weights, unbroken.crew.snapshot().weights)
+
+
+@pytest.mark.parametrize("env", [LOCK, LAVA], ids=["lock", "lava"])
+def test_an_update_stays_on_its_device(env):
+    settings = problem("ppo-rnd", env, epochs=1)
+    batch = PlainRun(settings).crew.sample([Job("explore", count=2)])[0]
+
+    losses = PlainRun(settings, device="meta").trainer.learn(batch)
+
+    assert "novelty" in losses and all(loss.is_meta for loss in losses.values())
+
+
+def test_two_ranks_take_the_steps_that_one_would():
+    settings = problem("ppo-rnd", minibatch=8)
+    alone, *ranks = (PlainRun(settings) for _ in range(3))
+    batch = alone.crew.sample([Job("explore", count=8)])[0]
+    barrier, posted = threading.Barrier(2, timeout=60), {}
+
+    def learn(rank):
+        def average(tensors):
+            posted[rank] = tensors[0].clone()
+            barrier.wait()
+            tensors[0].copy_((posted[0] + posted[1]) / 2)
+            barrier.wait()
+
+        trainer = ranks[rank].trainer
+        trainer.rank, trainer.ranks, trainer.average = rank, 2, average
+        trainer.learn(batch)
+        return trainer.networks.adam.weights
+
+    with ThreadPoolExecutor(2) as pool:
+        first, second = pool.map(learn, range(2))
+    alone.trainer.learn(batch)
+
+    assert torch.equal(first, second) and not torch.equal(posted[0], posted[1])
+    torch.testing.assert_close(first, alone.trainer.networks.adam.weights)
+
+
+def test_the_estimate_counts_pretraining_and_covers_the_checkpoint():
+    short, long = (PlainRun(problem("ppo-rnd", pretraining_episodes=n)) for n in (0, 10**9))
+
+    costs = [run.method.estimate(run.crew, Stop(episodes=10)) for run in (short, long)]
+
+    assert costs[1].seconds > 1000 * costs[0].seconds > 0
+    assert costs[0].checkpoint_bytes > 3 * short.trainer.networks.adam.weights.nbytes
+
+
+@pytest.mark.parametrize("pixels", [False, True], ids=["numbers", "pixels"])
+def test_it_learns_to_avoid_fines_in_a_users_taxi(tmp_path, pixels):
+    # Uniform actions are fined 10 on one step in three, and so earn about −4 a step.
+    small = {"iteration_episodes": 50, "batch_episodes": 10, "minibatch": 32, "eval_episodes": 8}
+    env = taxi_section(tmp_path, eta=0, pixels=pixels, horizon=4)
+    run = PlainRun(problem("ppo-rnd", env, "cpu", 250, bonus=1, **small))
+
+    returns = [run.step()["score/training_return"] for _ in range(5)]
+
+    assert returns[0] < -10 and returns[-1] > -7
+
+
+USERS = {"name": "FrozenLake-v1", "simulator": "lake.csv", "start": "0", "horizon": 5}
+
+
+@pytest.mark.parametrize(
+    ("env", "algo", "message"),
+    [
+        (LOCK, {"epopt": 0.5}, "algo.epopt is 0.5, but it acts on pretraining alone"),
+        (USERS, {"pretraining_episodes": 10}, "only the bundled targets can be randomised"),
+        (USERS, {"solved_evaluations": 3}, "no score counts as solved"),
+    ],
+)
+def test_settings_that_could_have_no_effect_are_refused(env, algo, message):
+    with pytest.raises(InputError, match=message):
+        problem(env=env, **algo)

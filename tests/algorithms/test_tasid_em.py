@@ -1,0 +1,234 @@
+import copy
+
+import gymnasium
+import numpy as np
+import pytest
+import torch
+
+from blockrl.algorithms.core.collector import Job
+from blockrl.algorithms.core.plain import PlainRun
+from blockrl.algorithms.core.problem import resolve_problem
+from blockrl.algorithms.core.settings import Stop
+from blockrl.algorithms.tasid_em.policy import FilterPolicy
+from blockrl.algorithms.tasid_em.trainer import working_bytes
+from tests.algorithms.blindfold import Blindfold
+from tests.algorithms.slippery_taxi import robust_return, taxi_section
+
+LOCK = {"name": "lock", "horizon": 8}
+EMISSIONS = ["network", "gaussian"]
+
+
+def problem(env=LOCK, episodes=None, preset="cpu", **algo):
+    algo = {"name": "tasid-em", "eval_episodes": 200 if preset == "cpu" else 4, **algo}
+    return resolve_problem(algo, env, preset=preset, stop={"episodes": episodes})
+
+
+def train(problem, task=None):
+    run = PlainRun(problem, task)
+    rows = []
+    while not run.done:
+        rows.append(run.step())
+    return run, rows
+
+
+def assert_same_weights(first, second):
+    np.testing.assert_equal(first.crew.snapshot().weights, second.crew.snapshot().weights)
+
+
+@pytest.mark.parametrize(
+    ("env", "algo"),
+    [
+        ({}, {"emission": "network"}),
+        ({}, {"emission": "gaussian"}),
+        ({"distractors": 10}, {}),
+        ({"starts": 3}, {}),
+    ],
+    ids=str,
+)
+def test_it_solves_the_lock_and_stays_quiet(env, algo):
+    run, rows = train(problem(LOCK | env, 256, first_episodes=64, **algo))
+
+    assert rows[-1]["score/ratio"] >= 0.98
+    assert run.crew.progress.warnings == []
+
+
+def test_held_out_likelihood_picks_the_gaussians_for_reshuffled_codes():
+    env = {"name": "lock", "horizon": 15, "shuffle_codes": True}
+
+    run, rows = train(problem(env, 256, first_episodes=64))
+
+    assert rows[-1]["fit/gaussian_gain"] > rows[-1]["fit/network_gain"]
+    assert run.crew.snapshot().description["emission"] == "gaussian"
+    assert rows[-1]["score/ratio"] >= 0.95
+
+
+@pytest.mark.parametrize("emission", EMISSIONS)
+def test_it_warns_when_observations_are_pure_noise(emission):
+    hopeless = problem(LOCK, 128, first_episodes=64, emission=emission)
+    task = hopeless.env.build()
+    task.emit = lambda step, states, rng: rng.normal(size=(len(states), 16))
+
+    run, rows = train(hopeless, Blindfold(task))
+
+    assert rows[-1][f"fit/{emission}_gain"] < 0.01
+    assert "cannot tell the simulator's states apart" in run.crew.progress.warnings[0]
+
+
+def test_it_warns_when_the_target_slips_more_than_eta_allows():
+    run, _ = train(problem(LOCK | {"eta": 0.4}, 512, first_episodes=128, eta=0.05))
+
+    assert any("seem not to follow the simulator" in text for text in run.crew.progress.warnings)
+
+
+def test_a_warning_is_withdrawn_once_the_fit_is_good():
+    run = PlainRun(problem(LOCK, 128, first_episodes=2))
+
+    run.step()
+    assert run.crew.progress.warnings
+    run.finish()
+    assert not run.crew.progress.warnings
+
+
+def test_it_learns_the_same_without_true_states_or_rewards():
+    def start_unpaid(*arguments):
+        episodes = start(*arguments)
+        step = episodes.step
+        episodes.step = lambda actions: step(actions)._replace(rewards=np.nan)
+        return episodes
+
+    settings = problem(LOCK, 64, first_episodes=32)
+    task = Blindfold(settings.env.build())
+    start, task.start = task.start, start_unpaid
+
+    blindfolded, _ = train(settings, task)
+    sighted, rows = train(settings)
+
+    assert_same_weights(blindfolded, sighted)
+    assert rows[-1]["score/ratio"] >= 0.95
+
+
+def test_the_data_doubles_until_the_budget_and_the_buffer_keeps_the_newest():
+    settings = problem(preset="smoke")
+    an_episode = working_bytes(settings.algo, settings.env.build().facts) / 1e6
+    run = PlainRun(problem(LOCK, 70, "smoke", memory_mb=20.5 * an_episode))
+    counts, buffers = [], []
+
+    while not run.done:
+        counts.append(run.step()["episodes"])
+        buffers.append(run.trainer.state_dict()["buffer"]["observations"])
+
+    assert counts == [4, 8, 16, 32, 52, 70]
+    assert len(buffers[-1]) == 20
+    np.testing.assert_array_equal(buffers[-1][:2], buffers[-2][-2:])
+
+
+def test_one_episode_is_a_valid_budget():
+    run, rows = train(problem(LOCK, 1, "smoke"))
+
+    assert [row["episodes"] for row in rows] == [1]
+    assert run.crew.progress.warnings
+
+
+@pytest.mark.parametrize("emission", EMISSIONS)
+def test_a_resumed_run_equals_an_unbroken_one(emission):
+    settings = problem(preset="smoke", emission=emission)
+    unbroken, resumed = PlainRun(settings), PlainRun(settings)
+    unbroken.step()
+    resumed.trainer.load_state_dict(copy.deepcopy(unbroken.trainer.state_dict()))
+    resumed.crew.progress = copy.deepcopy(unbroken.crew.progress)
+
+    assert resumed.finish() == unbroken.finish()
+    assert_same_weights(resumed, unbroken)
+
+
+@pytest.mark.parametrize("emission", EMISSIONS)
+def test_the_policy_holds_the_beliefs_that_the_fit_computes(emission):
+    run, _ = train(problem(preset="smoke", emission=emission))
+    policy, buffer = FilterPolicy.restore(run.crew.snapshot()), run.trainer.state_dict()["buffer"]
+    data, _, _ = run.trainer.standardised()
+    emissions = policy.emission(data.features, torch.arange(9))
+    expected = data.filter(data.likelihoods(emissions)).filtered
+
+    memory = policy.blank_memory(16)
+    for step in range(8):
+        scores, changes = policy.forward(torch.tensor(buffer["observations"][:, step]), memory)
+        memory = policy.remember(memory, changes, torch.tensor(buffer["actions"][:, step]))
+
+        torch.testing.assert_close(memory["belief"], expected[step], atol=1e-4, rtol=0)
+        torch.testing.assert_close(scores, expected[step] @ policy.q[step], atol=1e-3, rtol=0)
+
+
+def test_act_opens_the_gymnasium_lock():
+    run, rows = train(problem(LOCK, 64, first_episodes=32))
+    policy = FilterPolicy.restore(run.crew.snapshot())
+    env, returns = gymnasium.make("blockrl/CombinationLock-v0", horizon=8), np.zeros(150)
+
+    for seed in range(len(returns)):
+        policy.reset()
+        observation, _ = env.reset(seed=seed)
+        for _ in range(8):
+            observation, reward, *_ = env.step(policy.act(observation))
+            returns[seed] += reward
+
+    assert returns.mean() == pytest.approx(rows[-1]["score/return"], abs=0.5)
+
+
+@pytest.mark.parametrize("emission", EMISSIONS)
+def test_a_fit_stays_on_its_device(emission):
+    settings = problem(preset="smoke", emission=emission)
+    on_meta = PlainRun(settings, device="meta").trainer
+    on_meta.add(PlainRun(settings).crew.sample([Job("explore", count=4)])[0])
+    data, _, _ = on_meta.standardised()
+
+    on_meta.new_fit(on_meta.policy).run(data, 2)
+
+    assert all(tensor.is_meta for tensor in on_meta.policy.state_dict().values())
+
+
+def test_the_estimate_covers_the_buffer_of_the_whole_run():
+    run = PlainRun(problem(preset="smoke"))
+
+    cost = run.method.estimate(run.crew, Stop(episodes=1000))
+
+    observation_bytes = 1000 * 9 * 16 * 4
+    assert observation_bytes < cost.checkpoint_bytes < 1.1 * observation_bytes
+    assert cost.buffer_bytes > observation_bytes and cost.seconds > 0
+
+
+def test_it_crosses_the_lava_from_pixels():
+    small = {"first_episodes": 32, "eval_episodes": 32}
+    run = PlainRun(problem({"name": "lava", "horizon": 20}, 64, emission="network", **small))
+
+    score = run.finish()
+
+    assert score["return"] > max(score["nominal"], score["blind"]) + 0.1
+    assert run.trainer.state_dict()["buffer"]["observations"].dtype == np.uint8
+
+
+@pytest.mark.parametrize("pixels", [False, True], ids=["numbers", "pixels"])
+def test_it_drives_a_users_taxi(tmp_path, pixels):
+    env = taxi_section(tmp_path, starts=(1,), pixels=pixels, horizon=14)
+    small = {"first_episodes": 32, "gaussian_passes": 4, "gradient_steps": 60}
+
+    run, rows = train(problem(env, 128, eta=0.1, **small))
+
+    assert (run.trainer.state_dict()["buffer"]["lengths"] < 14).any()
+    assert rows[-1]["score/return"] > robust_return(run.crew.facts.simulator, 0.1) - 1.5
+
+
+@pytest.mark.parametrize("eta", [0, 0.1])
+def test_a_target_with_no_slips_and_no_noise_is_played_perfectly(tmp_path, eta):
+    env = taxi_section(tmp_path, starts=(1,), eta=0, pixels=True, horizon=14)
+
+    run, rows = train(problem(env, preset="smoke", eta=eta))
+
+    assert rows[-1]["score/return"] == robust_return(run.crew.facts.simulator, 0)
+
+
+@pytest.mark.exhaustive
+def test_it_drives_a_users_taxi_from_several_starts(tmp_path):
+    env = taxi_section(tmp_path, starts=(328, 62, 213), pixels=True)
+
+    run, rows = train(problem(env, eta=0.1, emission="network", episodes=256))
+
+    assert rows[-1]["score/return"] > robust_return(run.crew.facts.simulator, 0.1) - 2
