@@ -19,6 +19,7 @@ from blockrl.platform.display import Display, output_to
 from blockrl.platform.interrupts import Interrupts, catching_signals
 from blockrl.platform.runs.folder import OWN_NAMES, RunFolder
 from blockrl.platform.runs.place import Desk, Place, find_place
+from blockrl.platform.runs.progress_log import read_rows
 from blockrl.platform.spec.keys import flatten
 from blockrl.platform.spec.resolve import Spec
 from blockrl.platform.spec.sections import Resources
@@ -87,7 +88,9 @@ def start_run(spec: Spec, place: Place, voice: Voice) -> None:
         try:
             _train(spec, place, desk, voice, refit=False)
         except InputError:
-            if not folder.read_progress().size:  # Refused, so leave the name free for next time.
+            if not read_rows(
+                folder.progress_file
+            ):  # Refused, so leave the name free for next time.
                 discard(desk, OWN_NAMES)
             raise
 

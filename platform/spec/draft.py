@@ -4,8 +4,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from importlib.resources import files
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
+from blockrl.algorithms.core.settings import PresetName
 from blockrl.algorithms.registry import ALGORITHMS
 from blockrl.envs.errors import InputError, suggest
 from blockrl.platform.spec.keys import flatten
@@ -41,8 +42,20 @@ def draft_from_file(spec: str | Path, overrides: Mapping[str, Any]) -> Draft:
     path = _find(str(spec))
     values = flatten(read_yaml(path))
     values.pop("selection", None)  # In a `best.yaml`: how its settings were chosen.
-    grid = values.pop("grid", None)
-    return Draft(path.stem, values, path.parent.resolve(), flatten(overrides), grid)
+    grid, overrides = values.pop("grid", None), flatten(overrides)
+    preset = overrides.get("preset", values.get("preset", "cpu"))
+    values |= _for_preset(values.pop("presets", None) or {}, str(preset))
+    return Draft(path.stem, values, path.parent.resolve(), dict(overrides), grid)
+
+
+def _for_preset(presets: Any, name: str) -> dict[str, Any]:
+    """Return the values that a spec's `presets` section gives under this preset."""
+    names = get_args(PresetName)
+    if not isinstance(presets, dict) or not all(
+        key in names and isinstance(values, dict) for key, values in presets.items()
+    ):
+        raise InputError(f"presets maps {', '.join(names)} to settings, got {presets!r}.")
+    return flatten(presets.get(name, {}))
 
 
 def _find(spec: str) -> Path:

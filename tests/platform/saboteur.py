@@ -1,0 +1,80 @@
+"""Run a command in a process of its own, and send it a real signal at a chosen moment."""
+
+import multiprocessing
+import os
+import signal
+from pathlib import Path
+from types import SimpleNamespace
+
+# Forked from a process that has done the slow imports, a command starts in a second or two.
+_CONTEXT = multiprocessing.get_context("forkserver")
+_CONTEXT.set_forkserver_preload(
+    ["blockrl.platform.cli", "blockrl.platform.sweep.tuning", "torch._dynamo"]
+)
+
+
+def start(env, log, arguments, fault=None):
+    process = _CONTEXT.Process(target=_main, args=(env, log, [str(a) for a in arguments], fault))
+    process.start()
+    return process
+
+
+def run(env, log, arguments, fault=None):
+    process = start(env, log, arguments, fault)
+    process.join(600)
+    if process.is_alive():
+        process.kill()
+    return SimpleNamespace(status=process.exitcode, output=log.read_text(), pid=process.pid)
+
+
+def _main(env, log, arguments, fault):
+    from blockrl.platform.cli import main
+
+    os.setsid()
+    os.environ.clear()
+    os.environ.update(env)
+    os.chdir(log.parent)
+    with log.open("w") as file:
+        os.dup2(file.fileno(), 1)
+        os.dup2(file.fileno(), 2)
+    if fault:
+        _FAULTS[fault]()
+    main(arguments)
+
+
+def _after_row(iteration, act):
+    from blockrl.platform.runs.progress_log import ProgressLog
+
+    append = ProgressLog.append
+
+    def sabotaged(self, row):
+        append(self, row)
+        if row["iteration"] == iteration:
+            act()
+
+    ProgressLog.append = sabotaged
+
+
+def _before_replacing(name):
+    replace = Path.replace
+
+    def sabotaged(self, target):
+        if target.name == name:
+            _kill()
+        return replace(self, target)
+
+    Path.replace = sabotaged
+
+
+def _kill():
+    os.kill(os.getpid(), signal.SIGKILL)
+
+
+_FAULTS = {
+    "kill before the first checkpoint": lambda: _after_row(1, _kill),
+    "kill between a row and its checkpoint": lambda: _after_row(3, _kill),
+    "kill inside a checkpoint": lambda: _before_replacing("000000003.json"),
+    "kill inside the policy": lambda: _before_replacing("policy.json"),
+    "ctrl-c": lambda: _after_row(2, lambda: os.killpg(0, signal.SIGINT)),
+    "sigterm": lambda: _after_row(2, lambda: os.kill(os.getpid(), signal.SIGTERM)),
+}

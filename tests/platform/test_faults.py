@@ -1,0 +1,210 @@
+"""Nothing is lost. Each fault is tried on one method; `-m exhaustive` tries it on the others."""
+
+import itertools
+import os
+import shutil
+import signal
+from pathlib import Path
+
+import psutil
+import pytest
+import torch
+
+from blockrl.platform.runs.folder import RunFolder
+from blockrl.platform.runs.place import LocalPlace
+from blockrl.platform.training import Training
+from tests.clusters import Cluster, wait_for
+from tests.platform import saboteur
+from tests.runs import METHODS, assert_as_if_unbroken, small_spec, summary, weights, words
+
+pytestmark = pytest.mark.usefixtures("ray_cluster")
+_TURNS = itertools.cycle(METHODS)
+
+
+def spread(*faults, name="fault"):
+    """Pair each fault with every method, and keep one pair a fault for the default run."""
+    cases = []
+    for fault, chosen in zip(faults, _TURNS, strict=False):
+        for algo in METHODS:
+            marks = () if algo == chosen else pytest.mark.exhaustive
+            cases.append(pytest.param(algo, fault, marks=marks, id=f"{algo}-{fault}"))
+    return pytest.mark.parametrize(("algo", name), cases)
+
+
+def before_iterations(monkeypatch, acts):
+    """Call `acts[n](algorithm)` once, when n iterations are over."""
+    step = Training._step
+
+    def sabotaged(self, algorithm):
+        if act := acts.pop(algorithm.crew.progress.iteration, None):
+            act(algorithm)
+        return step(self, algorithm)
+
+    monkeypatch.setattr(Training, "_step", sabotaged)
+
+
+def on_cluster(cluster):
+    return {**cluster.env, "RAY_ADDRESS": cluster.address}
+
+
+@spread(
+    "kill before the first checkpoint",
+    "kill between a row and its checkpoint",
+    "kill inside a checkpoint",
+    "kill inside the policy",
+)
+def test_a_killed_run_resumes_to_the_same_bytes(algo, fault, cluster, cli, tmp_path):
+    out = tmp_path / "run"
+    command = ["train", *words(algo), "--out", out]
+
+    killed = saboteur.run(on_cluster(cluster), tmp_path / "log", command, fault)
+
+    assert killed.status == -signal.SIGKILL, killed.output
+    assert cli("resume", out).status == 0
+    assert_as_if_unbroken(algo, out)
+
+
+@spread("ctrl-c", "sigterm")
+def test_a_signal_saves_and_prints_how_to_resume(algo, fault, cluster, cli, tmp_path):
+    out = tmp_path / "a run"
+    command = ["train", *words(algo, {"checkpoint.every": 100}), "--out", out]
+
+    stopped = saboteur.run(on_cluster(cluster), tmp_path / "log", command, fault)
+
+    assert stopped.status == 130, stopped.output
+    assert f"blockrl resume '{out}'" in stopped.output
+    assert summary(out)["status"] == "interrupted"
+    assert "Continuing after iteration 2" in cli("resume", out).err
+    assert_as_if_unbroken(algo, out)
+
+
+@pytest.mark.parametrize(
+    "fault",
+    [
+        "ctrl-c",
+        *(
+            pytest.param(f, marks=pytest.mark.exhaustive)
+            for f in ("sigterm", "kill inside a checkpoint")
+        ),
+    ],
+)
+def test_a_private_ray_ends_with_its_run(fault, tmp_path):
+    command = ["train", *words("tasid", {"resources.runners": 1}), "--out", tmp_path / "run"]
+
+    with Cluster() as private:
+        stopped = saboteur.run(private.env, tmp_path / "log", command, fault)
+
+        def ours():
+            found = psutil.process_iter(["environ", "status"])
+            return [p for p in found if (p.info["environ"] or {}).get("HOME") == str(private.home)]
+
+        assert stopped.status in (130, -signal.SIGKILL), stopped.output
+        assert list(private.home.glob("ray/session_*"))
+        wait_for(lambda: not ours(), "Ray's processes to end", seconds=120)
+
+
+@spread("a runner, then the learner")
+def test_killed_actors_change_nothing(algo, fault, cli, monkeypatch, tmp_path):
+    def kill_runner(algorithm):
+        group = algorithm.env_runner_group
+        (pid,) = group.foreach_env_runner(lambda _: os.getpid(), local_env_runner=False)
+        os.kill(pid, signal.SIGKILL)
+
+    def kill_learner(algorithm):
+        (pid,) = algorithm.learner_group.foreach_learner(lambda _: os.getpid())
+        os.kill(pid.get(), signal.SIGKILL)
+
+    acts = {1: kill_runner, 3: kill_learner}
+    before_iterations(monkeypatch, acts)
+    remote = {"resources.runners": 1, "resources.learners": 1, "checkpoint.every": 2}
+
+    result = cli("train", *words(algo, remote), "--out", tmp_path / "run")
+
+    assert (result.status, acts) == (0, {}), result.err
+    assert "A learner died" in result.err
+    assert_as_if_unbroken(algo, tmp_path / "run")
+
+
+@spread("full disk", "nan")
+def test_a_failure_names_its_cause_and_keeps_the_checkpoint(
+    algo, fault, cli, monkeypatch, tmp_path
+):
+    out = tmp_path / "run"
+
+    def fill_disk(algorithm):
+        (out / "checkpoint" / ".000000003.json.part").symlink_to("/dev/full")
+
+    def poison(algorithm):
+        descend = (trainer := algorithm.learner_group._learner.trainer).call
+
+        def poisoned(key, name, args, kwargs):
+            if name != "snapshot":
+                for tensor in trainer.policy.state_dict().values():
+                    if tensor.is_floating_point():
+                        tensor.fill_(torch.nan)
+            return descend(key, name, args, kwargs)
+
+        trainer.call = poisoned
+
+    act, cause = (fill_disk, "no space left") if fault == "full disk" else (poison, "nan")
+    before_iterations(monkeypatch, {2: act})
+
+    result = cli("train", *words(algo), "--out", out)
+
+    assert result.status == 1
+    assert "Traceback" not in result.err, result.err
+    assert cause in result.err.lower().rpartition("error:")[2]
+    assert cause in summary(out)["error"].lower()
+    assert "Continuing after iteration 2" in cli("resume", out).err
+    assert_as_if_unbroken(algo, out)
+
+
+@spread("chunk", "manifest", name="part")
+def test_a_moved_run_with_a_damaged_checkpoint_is_extended(algo, part, cli, tmp_path):
+    assert cli("train", *words(algo, {"stop.iterations": 3}), "--out", "first").status == 0
+    out = Path(shutil.move("first", tmp_path / "moved"))
+    older, newest = sorted((out / "checkpoint").glob("*.json"))
+    own = [c for c in (out / "checkpoint/chunks").iterdir() if c.name not in older.read_text()]
+    target = newest if part == "manifest" else own[0]
+    data = bytearray(target.read_bytes())
+    data[len(data) // 2] ^= 1
+    target.write_bytes(data)
+
+    result = cli("resume", out, "stop.iterations=4")
+
+    assert "000000003.json is damaged" in result.err
+    assert "Continuing after iteration 2" in result.err
+    assert_as_if_unbroken(algo, out)
+
+
+def test_with_no_sound_checkpoint_nothing_is_overwritten(cli, tmp_path):
+    out = tmp_path / "run"
+    cli("train", *words("ppo"), "--out", out)
+    before = weights(out), (out / "progress.csv").read_bytes()
+    shutil.rmtree(out / "checkpoint" / "chunks")
+
+    result = cli("resume", out, "stop.iterations=5")
+
+    assert result.status == 2
+    assert "Every checkpoint" in result.err
+    assert (weights(out), (out / "progress.csv").read_bytes()) == before
+
+
+def test_a_run_resumes_without_its_gpu(cli, tmp_path):
+    gone = {"resources.gpus_per_learner": 1, "resources.learners": 1, "resources.runners": 64}
+    RunFolder(tmp_path / "run").create(small_spec("ppo", gone))
+
+    result = cli("resume", "run")
+
+    assert "do not fit this cluster" in result.err
+    assert_as_if_unbroken("ppo", tmp_path / "run")
+
+
+def test_two_processes_cannot_write_one_run(cluster, tmp_path):
+    RunFolder(tmp_path / "run").create(small_spec("tasid"))
+
+    with LocalPlace(tmp_path / "run").writing():
+        second = saboteur.run(on_cluster(cluster), tmp_path / "log", ["resume", "run"])
+
+    assert second.status == 2
+    assert "Another process is writing" in second.output
