@@ -56,8 +56,8 @@ class _Grid:
 def expand(grid: Any, overrides: Mapping[str, Any]) -> tuple[list[dict[str, Any]], dict[str, Any]]:
     """Return each trial's settings, and the overrides that hold for all trials alike.
 
-    An override replaces its key's axis, with a list of values or with one. If the key is one that
-    cases set, such as `env.name`, it picks those cases.
+    An override replaces its key's axis, with a list of values or with one. Where cases set
+    `algo.name` or an `env` key, an override of it picks those cases.
     """
     tree = _read({} if grid is None else grid)
     common = {}
@@ -77,10 +77,10 @@ def expand(grid: Any, overrides: Mapping[str, Any]) -> tuple[list[dict[str, Any]
 
 
 def _replace(tree: _Grid, key: str, values: list[Any]) -> _Grid:
-    if tree.pins(key):
+    if key.startswith(("env.", "algo.name")) and tree.pins(key):
         choices = [(tree.without(key, [value]), value) for value in values]
         return _Grid({}, [[_Grid({**g.axes, key: [value]}, g.cases) for g, value in choices]])
-    return _Grid({**tree.axes, key: values}, tree.cases)
+    return _Grid({**tree.axes, key: values}, tree.without(key, []).cases)
 
 
 def _read(grid: Any) -> _Grid:

@@ -16,13 +16,14 @@ MAX_VALUES = 200_000
 
 _INTEGER = re.compile(r"[-+]?(0|[1-9](_?[0-9]){0,30})")
 _REAL = re.compile(r"[-+]?(([0-9]+\.[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?|[0-9]+[eE][-+]?[0-9]+)")
+_UNQUOTED_START = re.compile(r"""^[^"']*""")
 _WORDS = {"true": True, "false": False, "null": None, "~": None, "": None}
 
 
 def read_yaml(path: Path) -> dict[str, Any]:
     """Return the mapping in a spec file."""
     lines = read_text(path, "spec", MAX_BYTES).split("\n")
-    lines = [re.sub(r"^[ \t\xa0]+", _as_spaces, line).rstrip(" \t") for line in lines]
+    lines = [_UNQUOTED_START.sub(_as_spaces, line).rstrip(" \t") for line in lines]
     first = next((i for i, line in enumerate(lines) if line and not line.startswith("#")), None)
     if first is not None and not re.search(r"[:={]|^\s*-", lines[first]):
         lines[first] = ""  # A title.
@@ -51,8 +52,8 @@ def write_yaml(values: dict[str, Any]) -> str:
     return yaml.dump(values, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=100)
 
 
-def _as_spaces(indent: re.Match[str]) -> str:
-    return indent[0].replace("\xa0", " ").expandtabs(4)
+def _as_spaces(start: re.Match[str]) -> str:
+    return start[0].replace("\xa0", " ").expandtabs(4)
 
 
 def _plain(text: str) -> Any:

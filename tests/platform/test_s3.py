@@ -1,0 +1,118 @@
+"""Runs at `s3://` addresses, on a local S3 server."""
+
+import json
+import signal
+
+import boto3
+import pytest
+from moto.server import ThreadedMotoServer
+
+from blockrl import InputError
+from blockrl.platform.runs import s3
+from blockrl.platform.runs.folder import RunFolder
+from blockrl.platform.runs.place import find_place
+from tests.clusters import Cluster
+from tests.platform import saboteur
+from tests.runs import assert_as_if_unbroken, words
+
+
+@pytest.fixture(scope="module")
+def bucket():
+    server = ThreadedMotoServer("127.0.0.1", 0, verbose=False)
+    server.start()
+    env = {
+        "AWS_ENDPOINT_URL": f"http://127.0.0.1:{server.get_host_and_port()[1]}",
+        "AWS_ACCESS_KEY_ID": "test",
+        "AWS_SECRET_ACCESS_KEY": "test",
+        "AWS_DEFAULT_REGION": "us-east-1",
+    }
+    with pytest.MonkeyPatch.context() as patch:
+        for name, value in env.items():
+            patch.setenv(name, value)
+        s3._filesystem.cache_clear()
+        client = boto3.client("s3")
+        client.create_bucket(Bucket="runs")
+        client.env = env
+        yield client
+    server.stop()
+
+
+def keys(bucket, prefix):
+    found = bucket.list_objects_v2(Bucket="runs", Prefix=prefix)["Contents"]
+    return {entry["Key"].removeprefix(prefix) for entry in found if not entry["Key"].endswith("/")}
+
+
+def test_a_killed_run_resumes_from_the_bucket(bucket, ray_cluster, cli, tmp_path):
+    env = {
+        **ray_cluster.env,
+        **bucket.env,
+        "RAY_ADDRESS": ray_cluster.address,
+        "TMPDIR": str(tmp_path),
+    }
+    command = ["train", *words("tasid"), "--out", "s3://runs/a"]
+
+    killed = saboteur.run(env, tmp_path / "log", command, "kill inside a checkpoint")
+
+    assert killed.status == -signal.SIGKILL, killed.output
+    assert "Continuing after iteration 2" in cli("resume", "s3://runs/a").err
+    with find_place("s3://runs/a").reading() as path:
+        assert_as_if_unbroken("tasid", path)
+    manifest = json.load(bucket.get_object(Bucket="runs", Key="a/manifest.json")["Body"])
+    assert keys(bucket, "a/") == {"manifest.json", *manifest["files"]}
+    assert cli(*command).status == 2
+
+
+def test_a_sweeps_trials_upload_themselves(bucket, cli, tmp_path):
+    command = [
+        "sweep",
+        *words("ppo", {"seed": [0, 1]}),
+        "sweep.max_concurrent=1",
+        "--out",
+        "s3://runs/b",
+    ]
+
+    with Cluster(**bucket.env) as private:
+        result = saboteur.run(private.env, tmp_path / "log", command)
+
+    assert result.status == 0, result.output
+    with find_place("s3://runs/b").reading() as path:
+        assert_as_if_unbroken("ppo", path / "0_seed-0")
+        assert (path / "trials.csv").read_text().count("finished") == 2
+
+
+def test_an_upload_counts_only_once_its_manifest_has_arrived(bucket, monkeypatch, tmp_path):
+    place, put = find_place("s3://runs/c"), s3._Uploader._put
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
+
+    def failing(self, name, data):
+        if name == "manifest.json":
+            raise OSError("connection lost")
+        put(self, name, data)
+
+    with pytest.raises(OSError, match="The files are in"), place.writing() as desk:
+        RunFolder(desk.path).update_summary("running")
+        desk.publish()
+        (desk.path / "late").touch()
+        RunFolder(desk.path).update_summary("finished")
+        monkeypatch.setattr(s3._Uploader, "_put", failing)
+        desk.publish()
+
+    assert (desk.path / "late").exists()
+    with place.reading() as path:
+        assert RunFolder(path).read_summary()["status"] != "finished"
+        assert not (path / "late").exists()
+
+
+def test_a_writer_stops_once_another_has_taken_over(bucket, monkeypatch, tmp_path):
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
+    place = find_place("s3://runs/d")
+
+    with place.writing() as first, place.writing(), pytest.raises(InputError, match="taken over"):
+        first.publish()
+
+
+def test_a_missing_bucket_is_refused_before_training(bucket, cli):
+    result = cli("train", "tasid", "lock", "--out", "s3://no-such-bucket/a")
+
+    assert result.status == 2
+    assert "Check that the bucket exists" in result.err

@@ -1,0 +1,111 @@
+"""Sweeps on Ray Tune."""
+
+import os
+import signal
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+from blockrl.platform.spec.draft import draft_from_file
+from blockrl.platform.spec.resolve import resolve
+from blockrl.platform.spec.syntax import read_yaml
+from tests.clusters import wait_for
+from tests.platform import saboteur
+from tests.runs import assert_as_if_unbroken, summary, words
+
+pytestmark = pytest.mark.usefixtures("ray_cluster")
+ONE_AT_A_TIME = "sweep.max_concurrent=1"
+
+
+def finished(sweep):
+    folders = [path.parent for path in sweep.glob("*/summary.json")]
+    return {folder for folder in folders if summary(folder)["status"] == "finished"}
+
+
+def stamps(folders):
+    return {path: path.stat().st_mtime_ns for f in folders for path in f.rglob("*.json")}
+
+
+def test_the_best_setting_is_chosen_and_a_failure_stops_no_other_trial(cli, tmp_path):
+    Path("flaky.py").write_text(
+        "import os, pathlib\n"
+        "from tests.envs.dot_world import DotWorld\n"
+        "def make(flaky, **kwargs):\n"
+        "    with open(pathlib.Path(__file__).with_name('pids'), 'a') as file:\n"
+        "        print(os.getpid(), file=file)\n"
+        "    broken = flaky and not pathlib.Path(__file__).with_name('mended').exists()\n"
+        "    return DotWorld(fault='raises' if broken else None, **kwargs)\n"
+    )
+    Path("spec.yaml").write_text(
+        "algo: {name: pasf, diagnostics_every: 0}\npreset: smoke\n"
+        "env: {name: 'flaky:make', horizon: 6, domains: {train: [{}, {wall: 60}], validation: [{wall: 9}]}}\n"
+        "grid: [{env.kwargs.flaky: true}, {env.kwargs.flaky: false, algo.beta: [1, 30]}]\n"
+    )
+
+    result = cli("sweep", "spec.yaml", ONE_AT_A_TIME, "--out", "sweep")
+
+    trials = pd.read_csv("sweep/trials.csv")
+    assert result.status == 1, result.err
+    assert trials["status"].tolist() == ["failed", "finished", "finished"]
+    assert "the user's own" in trials["error"][0]
+    assert len(set(Path("pids").read_text().split()) - {str(os.getpid())}) == 1
+    best = resolve(draft_from_file("sweep/best.yaml", {}))
+    assert best.problem.algo.beta == trials["algo.beta"][trials["score.validation"].idxmin()]
+
+    before = stamps(done := finished(tmp_path / "sweep"))
+    Path("mended").touch()
+
+    assert cli("resume", "sweep").status == 0
+    assert set(pd.read_csv("sweep/trials.csv")["status"]) == {"finished"}
+    assert stamps(done) == before
+    assert len(read_yaml(Path("sweep/best.yaml"))["grid"]) == 2
+
+
+@pytest.mark.parametrize(
+    "number", [signal.SIGKILL, pytest.param(signal.SIGTERM, marks=pytest.mark.exhaustive)]
+)
+def test_a_killed_sweep_finishes_with_no_trial_run_twice(number, cluster, cli, tmp_path):
+    out = tmp_path / "sweep"
+    command = [
+        "sweep",
+        *words("ppo", {"seed": list(range(11, -1, -1))}),
+        ONE_AT_A_TIME,
+        "--out",
+        out,
+    ]
+    env = {**cluster.env, "RAY_ADDRESS": cluster.address}
+    sweep = saboteur.start(env, tmp_path / "log", command)
+    wait_for(lambda: len(finished(out)) >= 2 or not sweep.is_alive(), "two trials")
+    os.kill(sweep.pid, number)
+    sweep.join()
+    before = stamps(done := finished(out))
+    assert 2 <= len(done) < 12, (tmp_path / "log").read_text()
+    assert sweep.exitcode == (130 if number == signal.SIGTERM else -number)
+
+    # The trial's actor outlives its driver by a moment, and holds its folder until then.
+    wait_for(lambda: "Another process" not in cli("resume", out).err, "the actor to end")
+
+    assert len(finished(out)) == 12
+    assert stamps(done) == before
+    assert_as_if_unbroken("ppo", out / "11_seed-0")
+
+
+def test_asha_stops_a_lagging_trial_and_a_resume_leaves_it(cli):
+    settings = ["env.horizon=2", "stop.iterations=5", "algo.learning_rate=[3e-3, 1e-9]"]
+    asha = ["sweep.scheduler=asha", "sweep.grace=2", "sweep.reduction=2", ONE_AT_A_TIME]
+
+    assert cli("sweep", "ppo", "lock", *settings, *asha, "--out", "sweep").status == 0
+    assert cli("resume", "sweep").status == 0
+
+    trials = pd.read_csv("sweep/trials.csv")
+    assert trials["status"].tolist() == ["finished", "stopped"]
+    assert trials["episodes"][0] == 5000 > trials["episodes"][1] > 0
+
+
+def test_a_sweep_that_can_never_start_fails_at_once_and_leaves_its_name_free(cli, tmp_path):
+    result = cli("sweep", "tasid_lock", "resources.gpus_per_learner=1", "--out", "sweep")
+
+    assert result.status == 2
+    assert "1 GPU, and the cluster has 0" in result.err
+    assert {path.name for path in (tmp_path / "sweep").iterdir()} <= {".lock", "ray.log"}
