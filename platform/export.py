@@ -19,7 +19,9 @@ def export_onnx(policy: Policy, file: Path) -> Graph:
     graph = policy.graph()
     # The exporter takes an axis of length one for a constant.
     examples = tuple(torch.cat([example, example]) for example in graph.inputs.values())
-    batch = torch.export.Dim("batch")
+    batch, shapes = torch.export.Dim("batch"), torch.export.ShapesCollection()
+    for example in examples:
+        shapes[example] = {0: batch}
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
@@ -28,7 +30,7 @@ def export_onnx(policy: Policy, file: Path) -> Graph:
             examples,
             input_names=list(graph.inputs),
             output_names=list(graph.outputs),
-            dynamic_shapes=tuple({0: batch} for _ in examples),
+            dynamic_shapes=shapes.dynamic_shapes(graph.module, examples),
             verbose=False,
         )
     assert program is not None

@@ -6,12 +6,9 @@ from contextlib import suppress
 from dataclasses import asdict
 from typing import Any, TypeVar
 
-import numpy as np
-
 from blockrl.algorithms.core.crew import Progress
 from blockrl.algorithms.core.rllib import MethodAlgorithm, MethodConfig
 from blockrl.algorithms.core.rllib.failures import LearnerLostError
-from blockrl.algorithms.core.trainer import DivergedError
 from blockrl.algorithms.registry import find_algorithm
 from blockrl.platform.cluster.allotment import Allotment
 from blockrl.platform.cluster.connection import explaining_waits, free_resources
@@ -146,9 +143,6 @@ class Training:
 
     def _save(self, algorithm: MethodAlgorithm, status: Status) -> None:
         progress, snapshot = algorithm.crew.progress, algorithm.crew.snapshot()
-        for name, weights in snapshot.weights.items():
-            if np.isnan(weights).any():
-                raise DivergedError(f"The weights {name} became NaN. Lower the learning rate.")
         if progress.iteration > self._saved_iteration:
             self._log.sync()
             driver = {"progress": asdict(progress), **self._times()}

@@ -4,6 +4,7 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import Any, Generic, TypeVar
 
+import numpy as np
 import torch
 import torch.distributed as dist
 from torch import Tensor
@@ -15,6 +16,8 @@ from blockrl.algorithms.core.streams import Key, seed_of, stream
 S = TypeVar("S", bound=AlgoSettings)
 F = TypeVar("F")
 Rows = TypeVar("Rows", bound=Any)
+
+_REMEDY = "Lower the learning rate, and check that observations and rewards are finite."
 
 
 class DivergedError(RuntimeError):
@@ -55,8 +58,12 @@ class Trainer(Generic[S, F]):
         raise NotImplementedError
 
     def snapshot(self) -> Snapshot:
-        """Return the current policy."""
-        return self.policy.snapshot()
+        """Return the current policy, unless it is no longer fit to act or to be saved."""
+        snapshot = self.policy.snapshot()
+        for name, weights in snapshot.weights.items():
+            if np.isnan(weights).any():
+                raise DivergedError(f"The weights {name} became NaN. {_REMEDY}")
+        return snapshot
 
     def call(self, key: Key, name: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         """Run a method on the streams that `key` names, and stop if a `loss/…` is not finite."""
@@ -67,10 +74,7 @@ class Trainer(Generic[S, F]):
             result = getattr(self, name)(*args, **kwargs)
         for metric, value in result.items() if isinstance(result, dict) else ():
             if str(metric).startswith("loss/") and not math.isfinite(value):
-                raise DivergedError(
-                    f"{metric} became {value}. Lower the learning rate, and check that the "
-                    "environment's observations and rewards are finite."
-                )
+                raise DivergedError(f"{metric} became {value}. {_REMEDY}")
         return result
 
     def share(self, batch: Rows) -> Rows:

@@ -100,7 +100,7 @@ class S3Place:
                 target = _inside(path, name)
                 target.parent.mkdir(parents=True, exist_ok=True)
                 with _filesystem().open_input_stream(self.key(name), compression=None) as stream:
-                    stream.download(str(target))
+                    target.write_bytes(stream.read())
         # A summary that is ahead of its manifest speaks of files that may not have arrived.
         if _digest(path / _SUMMARY) != manifest.get("summary"):
             (path / _SUMMARY).unlink(missing_ok=True)

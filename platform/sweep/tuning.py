@@ -69,8 +69,6 @@ def tune_trials(
                 reuse_actors=True,
                 max_concurrent_trials=sweeping.max_concurrent,
                 scheduler=_ASHAByTask(sweeping, listener) if sweeping.scheduler == "asha" else None,
-                trial_name_creator=_name,
-                trial_dirname_creator=_name,
             ),
             run_config=tune.RunConfig(
                 storage_path=scratch,

@@ -11,8 +11,9 @@ from tests.clusters import ROOT, Cluster
 def main(scratch):
     subprocess.run(["ip", "link", "set", "lo", "up"], check=True)
     (private := scratch / "private").mkdir()
-    # The second node gets a folder of its own at the same path, as another machine would have.
-    mount = ["unshare", "--mount", "sh", "-c", 'mount -t tmpfs none "$0" && exec "$@"', private]
+    # The second node gets folders of its own at the same paths, as another machine would have.
+    mounts = 'mount -t tmpfs none "$0" && mount -t tmpfs none "$RAY_TMPDIR/ray" && exec "$@"'
+    mount = ["unshare", "--mount", "sh", "-c", mounts, private]
     sweep = [sys.executable, "-m", "blockrl", "sweep", "tasid_lock", "preset=smoke", "seed=0"]
     sweep += ["env.horizon=5", "algo.n_d=50", "resources.runners=2", "resources.learners=1"]
     sweep += ["resources.cpus_per_runner=1", "resources.cpus_per_learner=0.5"]

@@ -63,6 +63,8 @@ class MethodConfig(AlgorithmConfig):
             stop: The budget, as in a spec. A result's `done` is true once it is spent.
             **settings: Keys of a spec's `algo` section.
         """
+        # RLlib calls this method with these two when it reads a dict.
+        super().training(**{k: settings.pop(k) for k in ("model", "optimizer") if k in settings})
         fields = self._fields()
         if unknown := sorted(settings.keys() - fields):
             raise InputError(
