@@ -1,0 +1,20 @@
+"""Runs and sweeps as one offline page, with its figures as PDF and its tables as CSV and LaTeX."""
+
+from pathlib import Path
+
+from blockrl.envs.errors import InputError
+
+
+def write_report(paths: list[Path], out: Path) -> None:
+    """Report on runs, sweeps and folders of them. Nothing that a run names is imported or run.
+
+    Figures and tables go to a folder beside `out`: for `report.html`, `report-files/`.
+    """
+    if out.suffix.lower() not in (".html", ".htm") or out.is_dir():
+        raise InputError(f"--out must name an HTML file, such as report.html; got {out}.")
+    from blockrl.platform.report.records import read_records
+
+    records = read_records(paths)
+    from blockrl.platform.report.page import write_page  # Its libraries take seconds to load.
+
+    write_page(records, out)

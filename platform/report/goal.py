@@ -1,0 +1,171 @@
+"""The section for a task with goal images."""
+
+import textwrap
+from collections.abc import Iterator
+from functools import partial
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from blockrl.envs.goal.contract import SPLITS
+from blockrl.platform.report import published, style
+from blockrl.platform.report.blocks import Block, Cell, Chart, Table, titled
+from blockrl.platform.report.comparisons import (
+    cost_table,
+    improvement_table,
+    results_table,
+    typical,
+)
+from blockrl.platform.report.curves import learning_curves
+from blockrl.platform.report.estimates import half_width, interquartile_mean, mean
+from blockrl.platform.report.grids import Measure, heat_maps
+from blockrl.platform.report.groups import Group, champions, split
+from blockrl.platform.report.pictures import pictures
+
+_UNITS = {"reach": " (m)", "door": " (rad)", "push": " (m)", "pickup": " (m)"}
+_THEIR_SCENES = (
+    f"Published figures were read off the plots of {published.PASF_PAPER}, and come from their "
+    "scenes and domains, which are not ours."
+)
+
+
+def goal_blocks(place: str, groups: list[Group]) -> Iterator[Block]:
+    """Yield the figures and tables of one environment."""
+    name = groups[0].settings["env.name"]
+    distance = f"final distance{_UNITS.get(name, '')}"
+    scored = [part for part in SPLITS if any(group.scores(part) for group in groups)]
+    tasks = split(groups, Group.env)
+    for task in tasks:
+        theirs = published.GOAL_DISTANCES.get(name, {}) if task[0].is_stock() else {}
+        if finished := [group for group in champions(task) if group.finished]:
+            yield _distances(
+                titled(place, task[0].task, "final distance"), finished, theirs, distance
+            )
+            if theirs:
+                yield _beside_the_paper(titled(place, task[0].task), finished, name)
+
+    last = scored[-1] if scored else "test"
+    caption = f"Scores are the {distance}; lower is better. LER is the latent error rate."
+    yield results_table(place, caption, {group: _cells(group, last) for group in groups})
+    yield from improvement_table(place, groups, last, f"{last} distance")
+    yield cost_table(place, groups)
+    measures = [
+        Measure(f"mean {part} distance", partial(Group.mean, key=part), "{:.3f}".format, True)
+        for part in scored[-2:]
+    ]
+    yield from heat_maps(place, groups, measures)
+    for task in tasks:
+        where = titled(place, task[0].task)
+        yield from learning_curves(
+            f"{where}, learning curves",
+            task,
+            {f"score/{part}": f"{part} domains" for part in SPLITS},
+            ("env_steps", distance),
+            ("do nothing", _do_nothing(task)),
+        )
+        yield from learning_curves(
+            f"{where}, latent error rate",
+            task,
+            {f"ler/{part}": f"{part} domains" for part in SPLITS},
+            ("env_steps", "latent error rate"),
+        )
+        yield from pictures(where, champions(task))
+
+
+def _cells(group: Group, last: str) -> dict[str, Cell]:
+    return {
+        **{part.capitalize(): mean(group.scores(part)) for part in SPLITS},
+        f"{last.capitalize()} IQM": interquartile_mean(group.scores(last)),
+        "Do nothing": group.mean("do_nothing"),
+        f"{last.capitalize()} LER": mean(group.scores(f"latent_error_rate.{last}")),
+    }
+
+
+def _do_nothing(groups: list[Group]) -> list[float]:
+    return [value for group in groups for value in group.scores("do_nothing")]
+
+
+def _distances(title: str, groups: list[Group], theirs: dict[str, float], label: str) -> Chart:
+    parts = [part for part in SPLITS if any(group.scores(part) for group in groups)]
+    absent = [name for name in theirs if name not in {group.method for group in groups}]
+    methods = [*(group.method for group in groups), *absent]
+    names = [*(f"{group.title} (n={len(group.finished)})" for group in groups), *absent]
+
+    def draw(figure: Figure) -> None:
+        count = len(parts) + bool(theirs)
+        row = figure.subplots(1, count, sharex=True, sharey=True, squeeze=False)[0]
+        colours = style.colours(methods)
+        for axes, part in zip(row, parts, strict=False):
+            for index, group in enumerate(groups):
+                _draw_bar(axes, index, group.scores(part), colours[index])
+            axes.set_title(f"{part} domains")
+            if still := _do_nothing(groups):
+                line = style.reference(axes, float(np.mean(still)), upright=True)
+        if theirs:
+            for index, method in enumerate(methods):
+                if method in theirs:
+                    row[-1].barh(
+                        index,
+                        theirs[method],
+                        0.6,
+                        fc="white",
+                        ec=colours[index],
+                        hatch="////",
+                        lw=0.7,
+                    )
+            row[-1].set_title(
+                f"test, published by\n{published.PASF_PAPER} (n={published.GOAL_SEEDS})"
+            )
+        for axes in row:
+            axes.grid(False, axis="y")
+            axes.tick_params("y", length=0)
+            axes.set_xlabel(label)
+        seen = [value for group in groups for part in parts for value in group.scores(part)]
+        row[0].set_xlim(0, 1.2 * max(*seen, *still, *theirs.values(), 1e-9))
+        row[0].locator_params("x", nbins=3)
+        row[0].set_yticks(range(len(names)), [textwrap.fill(name, 32) for name in names])
+        row[0].set_ylim(len(names) - 0.4, -0.6)
+        if still:
+            style.legend(figure, {"do nothing": line})
+
+    caption = (
+        "Each method's best setting, chosen without the test domains: the mean over n seeds, its "
+        "95% Student-t interval, and the seeds as dots. Lower is better."
+    ) + f" {_THEIR_SCENES}" * bool(theirs)
+    lines = max(1.6, *(len(textwrap.wrap(name, 32)) for name in names))
+    return Chart(title, caption, draw, (style.PAGE, 1.0 + 0.135 * lines * len(names)))
+
+
+def _draw_bar(axes: Axes, index: int, values: list[float], colour: str) -> None:
+    if values:
+        error = {"ecolor": style.INK, "elinewidth": 0.8, "capsize": 2, "capthick": 0.8}
+        half = half_width(np.array(values))
+        axes.barh(index, np.mean(values), 0.6, xerr=half, color=colour, alpha=0.85, error_kw=error)
+        axes.plot(values, [index] * len(values), "o", ms=2.6, mfc="white", mec=style.INK, mew=0.5)
+
+
+def _beside_the_paper(place: str, groups: list[Group], task: str) -> Table:
+    rows: list[dict[str, Cell]] = [
+        {
+            "Method": group.label,
+            "Source": "measured here",
+            "Seeds": group.seeds,
+            "Test": mean(group.scores("test")),
+            "Do nothing": group.mean("do_nothing"),
+            "Steps": typical(group, "env_steps"),
+        }
+        for group in groups
+    ]
+    rows += [
+        {
+            "Method": method,
+            "Source": f"published by {published.PASF_PAPER}",
+            "Seeds": published.GOAL_SEEDS,
+            "Test": distance,
+            "Steps": published.GOAL_ENV_STEPS[task],
+        }
+        for method, distance in published.GOAL_DISTANCES[task].items()
+    ]
+    caption = f"Mean final distance on test domains, ± a 95% Student-t interval. {_THEIR_SCENES}"
+    return Table(f"{place}, beside the paper", caption, rows)
