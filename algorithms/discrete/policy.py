@@ -11,7 +11,6 @@ from torch.nn import functional
 from blockrl.algorithms.core.policy import Graph, Policy
 from blockrl.envs.discrete.contract import DiscreteFacts
 from blockrl.envs.discrete.observations import ObservationSpec, Shrinker
-from blockrl.envs.errors import InputError
 
 Memory = dict[str, Tensor]
 """What a policy keeps of its episodes, a row an episode. All zeros before the first step."""
@@ -82,13 +81,8 @@ class DiscretePolicy(Policy):
     @torch.no_grad()
     def act(self, observation: Any) -> int:
         """Return the action for one of the environment's own observations."""
-        observation, shape = np.asarray(observation), self.shrinker.spec.shape
-        if observation.shape != shape:
-            raise InputError(
-                f"This policy takes one observation of shape {shape}, got {observation.shape}. "
-                "Make the environment with the settings that it was trained on."
-            )
-        shrunk = self.shrinker(observation.astype(self.shrinker.spec.dtype)[None])
+        # A copy, since an environment may draw its next observation into the same array.
+        shrunk = self.shrinker(self.shrinker.spec.checked(observation)[None]).copy()
         memory = self.blank_memory(1) if self._memory is None else self._memory
         actions, self._memory = self.decide(torch.from_numpy(shrunk), memory)
         return int(actions[0]) + int(self.description["first_action"])
@@ -122,7 +116,7 @@ def shrink(shrinker: Shrinker, observations: Tensor) -> Tensor:
     flat = observations.reshape(-1, math.prod(shrinker.spec.shape))
     if shrinker.spec.kind == "vector":
         return flat.float()
-    places = flat + torch.tensor(shrinker.offsets().tolist())
+    places = flat + torch.tensor(shrinker.offsets.tolist())
     return (places[:, :, None] == torch.arange(shrinker.shape[0])).float().sum(dim=1)
 
 

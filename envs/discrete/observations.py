@@ -75,9 +75,31 @@ class ObservationSpec:
         low, high = (0, 1) if dtype.kind == "b" else (-np.inf, np.inf)
         return spaces.Box(low, high, self.shape, dtype.type)
 
+    def checked(self, observation: Any) -> NDArray[Any]:
+        """Return one observation as an array of this type, or raise `InputError`."""
+        array = np.asarray(observation)
+        if array.shape != self.shape or array.dtype.kind not in "biuf":
+            fault = f"has shape {array.shape} and type {array.dtype}"
+        elif array.dtype.kind == "f" and not np.isfinite(array).all():
+            fault = "holds NaN or infinity"
+        elif self.kind == "categories" and not self._has_categories(array):
+            fault = f"is {array}"
+        elif array.dtype.kind == "f" and np.dtype(self.dtype).kind != "f" and (array % 1).any():
+            fault = "holds fractions"
+        else:
+            return array.astype(self.dtype, copy=False)
+        raise InputError(
+            f"An observation {fault}, which does not fit {self.space()}. Give one observation "
+            "at a time, as the environment's observation_space describes it."
+        )
+
     def to_json(self) -> dict[str, Any]:
         """Return the fields as plain JSON."""
         return {k: list(v) if isinstance(v, tuple) else v for k, v in asdict(self).items()}
+
+    def _has_categories(self, array: NDArray[Any]) -> bool:
+        ranges = zip(array.ravel().tolist(), self.lows, self.counts, strict=True)
+        return all(0 <= value - low < count for value, low, count in ranges)
 
 
 class Shrinker:
@@ -90,14 +112,16 @@ class Shrinker:
     Attributes:
         shape: Of one shrunk observation.
         dtype: Of shrunk observations.
+        offsets: What to add to each category's value to find its place in the one-hot vector.
         layout: An image as [leading channels, height, width, trailing channels].
         block: The height and width that become one pixel.
     """
 
     def __init__(self, spec: ObservationSpec, image_size: int) -> None:
-        self.spec = spec
+        self.spec, self.image_size = spec, image_size
         self.dtype: np.dtype[Any] = np.dtype(np.float32)
         self.shape: tuple[int, ...] = (sum(spec.counts) or math.prod(spec.shape),)
+        self.offsets = np.cumsum((0, *spec.counts))[:-1] - np.array(spec.lows, dtype=np.int64)
         if spec.kind == "image":
             self.layout = leading, height, width, trailing = _image_layout(spec.shape)
             self.block = down, across = -(-height // image_size), -(-width // image_size)
@@ -114,12 +138,8 @@ class Shrinker:
         if self.spec.kind == "vector":
             return flat.astype(np.float32, copy=False)
         hot = np.zeros((count, *self.shape), dtype=np.float32)
-        np.put_along_axis(hot, flat.astype(np.int64) + self.offsets(), 1, axis=1)
+        hot[np.arange(count)[:, None], flat + self.offsets] = 1
         return hot
-
-    def offsets(self) -> NDArray[np.int64]:
-        """Return what to add to each category's value to find its place in the one-hot vector."""
-        return np.cumsum((0, *self.spec.counts[:-1])) - np.array(self.spec.lows)
 
     def _shrink(self, images: NDArray[Any]) -> NDArray[Any]:
         down, across = self.block

@@ -6,7 +6,7 @@ import gymnasium
 import numpy as np
 from numpy.typing import NDArray
 
-from blockrl.envs.discrete.contract import DiscreteFacts, Episodes, Indices, Outcome, Truth
+from blockrl.envs.discrete.contract import DiscreteFacts, Episodes, Flags, Indices, Outcome, Truth
 from blockrl.envs.discrete.observations import ObservationSpec, Shrinker
 from blockrl.envs.errors import InputError
 
@@ -22,6 +22,10 @@ class TabularTask:
     def emit(self, step: int, states: Indices, rng: np.random.Generator) -> NDArray[Any]:
         """Return an observation of each state, after `step` steps."""
         raise NotImplementedError
+
+    def look_alike_states(self) -> Flags:
+        """Return the states with two successors that no observation tells apart."""
+        return np.zeros(self.truth.simulator.states, dtype=bool)
 
     def start(self, count: int, rng: np.random.Generator, shrinker: Shrinker) -> "TabularEpisodes":
         """Begin episodes."""

@@ -1,0 +1,210 @@
+"""Play a few episodes, and say whether a target is what its simulator claims."""
+
+import hashlib
+import math
+import reprlib
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from blockrl.envs.discrete.contract import DiscreteFacts, DiscreteTask, Indices, Simulator
+from blockrl.envs.discrete.observations import Shrinker
+from blockrl.envs.discrete.planning import robust_policy
+from blockrl.envs.discrete.tabular import TabularTask
+from blockrl.envs.errors import InputError
+from blockrl.envs.findings import Finding
+
+_EPISODES = 16
+_MOST_STEPS = 200
+# Tables are often written with a few digits.
+_REWARD_TOLERANCE = 1e-3
+
+
+@dataclass
+class _Episode:
+    """What one episode showed. Observations are kept as digests, since they may be large."""
+
+    actions: list[int] = field(default_factory=list)
+    rewards: list[float] = field(default_factory=list)
+    looks: list[tuple[bytes, bytes]] = field(default_factory=list)
+    """Each observation at its full size, and shrunk."""
+    terminated: bool = False
+    truncated: bool = False
+
+
+def audit(task: DiscreteTask, eta: float | None = None, image_size: int = 56) -> list[Finding]:
+    """Return what was checked and found. An exception of the environment's own passes through.
+
+    Args:
+        task: The target.
+        eta: The method's `algo.eta`, to hold against the slips that the episodes show.
+        image_size: The method's `algo.image_size`.
+    """
+    try:
+        facts = task.facts
+        shrinker = Shrinker(facts.observation, image_size)
+        plan = robust_policy(facts.simulator, eta or 0.0)
+        episodes = [_play(task, shrinker, plan, seed) for seed in range(_EPISODES)]
+        repeats = [_play(task, shrinker, plan, seed) for seed in (0, 1)]
+    except InputError as error:
+        text, _, remedy = str(error).partition(". ")
+        return [Finding("error", f"{text}.", remedy)]
+    return [
+        *_table(facts.simulator),
+        _observations(facts, shrinker, episodes),
+        _repeatability(episodes[:2], repeats),
+        _agreement(facts.simulator, episodes, eta),
+        *_time_limit(facts.simulator, episodes),
+        *_look_alikes(task),
+    ]
+
+
+def _play(task: DiscreteTask, shrinker: Shrinker, plan: Indices, seed: int) -> _Episode:
+    """Play at random on odd seeds. On even ones replay the plan, which meets the rare rewards."""
+    simulator, spec = task.facts.simulator, task.facts.observation
+    rng, episode = np.random.default_rng(seed), _Episode()
+    whole = Shrinker(spec, max(spec.shape, default=1))
+    # An image that is not shrunk only has its channels moved last.
+    small = Shrinker(replace(spec, shape=whole.shape, dtype=str(whole.dtype)), shrinker.image_size)
+    running, state = task.start(1, rng, whole), simulator.starts[seed // 2 % len(simulator.starts)]
+
+    def look() -> None:
+        seen = running.observations
+        both = seen, small(seen) if spec.kind == "image" else seen
+        full, shrunk = (hashlib.blake2b(array.tobytes()).digest() for array in both)
+        episode.looks.append((full, shrunk))
+
+    look()
+    for step in range(min(simulator.horizon, _MOST_STEPS)):
+        at_random = seed % 2 or simulator.ended[state]
+        action = int(rng.integers(simulator.actions) if at_random else plan[step, state])
+        state = simulator.successors[step, state, action]
+        outcome = running.step(np.array([action]))
+        look()
+        episode.actions.append(action)
+        episode.rewards.append(float(outcome.rewards[0]))
+        episode.terminated = bool(outcome.terminated[0])
+        episode.truncated = bool(outcome.truncated[0])
+        if episode.terminated or episode.truncated:
+            break
+    return episode
+
+
+def _table(simulator: Simulator) -> list[Finding]:
+    ends = [label for label, ended in zip(simulator.labels, simulator.ended, strict=True) if ended]
+    text = (
+        f"The simulator is complete and deterministic: {simulator.states:,} states, each with the "
+        f"environment's {simulator.actions} actions."
+    )
+    findings = [Finding("ok", text + (f" Episodes end in {reprlib.repr(ends)}." if ends else ""))]
+    if not simulator.rewards[simulator.reachable()[:-1]].any():
+        text = f"No reward can be reached in {simulator.horizon} steps, so all policies tie."
+        findings.append(Finding("warning", text, "Raise env.horizon, or check env.start."))
+    return findings
+
+
+def _observations(facts: DiscreteFacts, shrinker: Shrinker, episodes: list[_Episode]) -> Finding:
+    looks = {look for episode in episodes for look in episode.looks}
+    if len(looks) == 1 and facts.simulator.states > 1:
+        return Finding(
+            "error",
+            f"The observation never changed in {len(episodes)} episodes.",
+            "Return a new observation from step(), one that shows the state.",
+        )
+    if merged := len(looks) - len({shrunk for _, shrunk in looks}):
+        return Finding(
+            "warning",
+            f"Shrinking to {shrinker.shape} makes {merged} of {len(looks)} distinct images look "
+            "like another.",
+            "Raise algo.image_size, or crop the images to the part that shows the state.",
+        )
+    spec = facts.observation
+    return Finding(
+        "ok", f"The spaces fit: {spec.kind} observations {spec.shape} are kept as {shrinker.shape}."
+    )
+
+
+def _repeatability(episodes: list[_Episode], repeats: list[_Episode]) -> Finding:
+    if episodes == repeats:
+        return Finding("ok", "A seed repeats its episode exactly.")
+    return Finding(
+        "warning",
+        "One seed and one action sequence gave two different episodes, so runs will not repeat "
+        "or resume exactly.",
+        "Draw all that is random from self.np_random, after super().reset(seed=seed).",
+    )
+
+
+def _agreement(simulator: Simulator, episodes: list[_Episode], eta: float | None) -> Finding:
+    slips = steps = 0
+    for episode in episodes:
+        fewest, explained = _fewest_slips(simulator, episode, with_rewards=True)
+        if explained < len(episode.actions):
+            return _disagreement(simulator, episode, explained)
+        slips, steps = slips + fewest, steps + explained
+    bound = 0.5 if eta is None else eta
+    text = f"Rewards and terminations of {len(episodes)} episodes agree with the simulator"
+    if slips > steps * bound + 3 * math.sqrt(steps * bound * (1 - bound)):
+        return Finding(
+            "warning",
+            f"{text} only if {slips} of {steps} actions were replaced, more than η = {bound} allows.",
+            "Check that the table numbers the actions as the environment does, or raise algo.eta.",
+        )
+    return Finding("ok", f"{text}; at least {slips} of {steps} actions were replaced.")
+
+
+def _disagreement(simulator: Simulator, episode: _Episode, step: int) -> Finding:
+    _, lasted = _fewest_slips(simulator, episode, with_rewards=False)
+    ends_wrongly = lasted < len(episode.actions)
+    step = lasted if ends_wrongly else step
+    ended = episode.terminated and step + 1 == len(episode.actions)
+    return Finding(
+        "error" if ends_wrongly else "warning",
+        f"After the actions {reprlib.repr(episode.actions[: step + 1])}, step {step + 1} paid "
+        f"{episode.rewards[step]:g} and {'ended' if ended else 'did not end'} the episode. No "
+        "path through the simulator does that, whichever actions were replaced.",
+        "Check env.start and the table's rewards, and give no rows to the states, and only "
+        "those, in which the environment terminates.",
+    )
+
+
+def _fewest_slips(simulator: Simulator, episode: _Episode, with_rewards: bool) -> tuple[int, int]:
+    """Return the fewest replaced actions that explain an episode, and how many steps they do."""
+    slips = np.full(simulator.states, np.inf)
+    slips[list(simulator.starts)] = 0
+    settled = simulator.settled()
+    for step, (action, reward) in enumerate(zip(episode.actions, episode.rewards, strict=True)):
+        successors = simulator.successors[step]
+        if step + 1 == simulator.horizon:
+            fits = np.ones(successors.shape, dtype=bool)
+        elif episode.terminated and step + 1 == len(episode.actions):
+            # Rows that loop for no reward say the same as no rows.
+            idle = settled[step + 1] & ~simulator.rewards[step + 1 :].any(axis=(0, 2))
+            fits = idle[successors]
+        else:
+            fits = ~simulator.ended[successors]
+        if with_rewards:
+            tolerance = _REWARD_TOLERANCE * max(1, abs(reward))
+            fits &= np.abs(simulator.rewards[step] - reward) <= tolerance
+        costs = slips[:, None] + (np.arange(simulator.actions) != action)
+        slips = np.full(simulator.states, np.inf)
+        np.minimum.at(slips, successors[fits], costs[fits])
+        if np.isinf(slips.min()):
+            return 0, step
+    return int(slips.min()), len(episode.actions)
+
+
+def _time_limit(simulator: Simulator, episodes: list[_Episode]) -> list[Finding]:
+    cut = [len(episode.actions) for episode in episodes if episode.truncated]
+    if min(cut, default=simulator.horizon) == simulator.horizon:
+        return []
+    text = f"The environment cuts episodes after {min(cut)} steps, but the plan is for more."
+    return [Finding("warning", text, f"Set env.horizon={min(cut)}, or lift the time limit.")]
+
+
+def _look_alikes(task: DiscreteTask) -> list[Finding]:
+    count = int(task.look_alike_states().sum()) if isinstance(task, TabularTask) else 0
+    if not count:
+        return []
+    text = f"{count} states have two successors that look alike; a decoder may get lost there."
+    return [Finding("warning", text, "None is on the safe route. At env.height=7 there are none.")]

@@ -1,0 +1,138 @@
+"""Any Gymnasium environment with discrete actions, stepped in batches."""
+
+import math
+import reprlib
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import Any, NoReturn
+
+import gymnasium
+import numpy as np
+from numpy.typing import NDArray
+
+from blockrl.envs.discrete.contract import DiscreteFacts, Episodes, Indices, Outcome
+from blockrl.envs.discrete.observations import ObservationSpec, Shrinker
+from blockrl.envs.discrete.table import read_simulator
+from blockrl.envs.errors import InputError
+
+Env = gymnasium.Env[Any, Any]
+
+
+class GymnasiumTarget:
+    """A user's target. Whatever its environment raises passes through unchanged."""
+
+    truth = None
+
+    def __init__(
+        self,
+        make: Callable[[], Env],
+        table: Path,
+        starts: Sequence[str],
+        horizon: int,
+        instances: int,
+    ) -> None:
+        self._make = make
+        self._table, self._starts, self._horizon = table, starts, horizon
+        self._instances = instances
+        self._envs: list[Env] = []
+
+    @cached_property
+    def facts(self) -> DiscreteFacts:
+        """The simulator, and the environment's spaces."""
+        env = self._pool(1)[0]
+        space = env.action_space
+        if not isinstance(space, gymnasium.spaces.Discrete):
+            raise InputError(
+                f"The action space is {space}, but this method needs a Discrete one. Number the "
+                "actions with gymnasium.wrappers.TransformAction or DiscretizeAction."
+            )
+        observation = ObservationSpec.of(env.observation_space)
+        actions = range(int(space.start), int(space.start + space.n))
+        simulator = read_simulator(self._table, self._starts, self._horizon, actions)
+        return DiscreteFacts(simulator, observation, self._instances, actions.start)
+
+    def start(self, count: int, rng: np.random.Generator, shrinker: Shrinker) -> Episodes:
+        """Begin episodes, which ends those last started."""
+        seeds = rng.integers(1 << 31, size=count).tolist()
+        return _GymnasiumEpisodes(self._pool(count), seeds, shrinker, self.facts.first_action)
+
+    def true_states(self, episodes: Episodes) -> NoReturn:
+        """Raise `InputError`: nothing says what state a user's target is in."""
+        raise InputError("Only the bundled targets, lock and lava, show their true states.")
+
+    def randomised(self, rng: np.random.Generator) -> NoReturn:
+        """Raise `InputError`: nothing says how a user's target could look instead."""
+        raise InputError("Only the bundled targets, lock and lava, can be randomised.")
+
+    def close(self) -> None:
+        """Close every environment."""
+        while self._envs:
+            self._envs.pop().close()
+
+    def _pool(self, count: int) -> list[Env]:
+        while len(self._envs) < count:
+            env = self._make()
+            if any(env.unwrapped is other.unwrapped for other in self._envs):
+                raise InputError(
+                    "env.name gave the same environment twice, but episodes run side by side. "
+                    "Make a new one on every call, or set env.instances=1."
+                )
+            self._envs.append(env)
+        return self._envs[:count]
+
+
+class _GymnasiumEpisodes:
+    """Shrinks each observation as it comes, so that only one is ever held at its full size."""
+
+    def __init__(
+        self, envs: list[Env], seeds: list[int], shrinker: Shrinker, first_action: int
+    ) -> None:
+        self._envs, self._shrinker, self._first_action = envs, shrinker, first_action
+        self._terminated = np.zeros(len(envs), dtype=bool)
+        self._truncated = np.zeros(len(envs), dtype=bool)
+        self.observations = np.empty((len(envs), *shrinker.shape), dtype=shrinker.dtype)
+        for row, (env, seed) in enumerate(zip(envs, seeds, strict=True)):
+            observation, _ = _unpack(env.reset(seed=seed), "reset", ("observation", "info"))
+            self.observations[row] = self._shrink(observation)
+
+    def step(self, actions: Indices) -> Outcome:
+        observations, rewards = self.observations.copy(), np.zeros(len(self._envs))
+        terminated, truncated = self._terminated.copy(), self._truncated.copy()
+        names = ("observation", "reward", "terminated", "truncated", "info")
+        for row in np.flatnonzero(~(terminated | truncated)):
+            result = self._envs[row].step(int(actions[row]) + self._first_action)
+            observation, reward, terminated[row], truncated[row], _ = _unpack(result, "step", names)
+            observations[row], rewards[row] = self._shrink(observation), _finite(reward)
+        self.observations, self._terminated, self._truncated = observations, terminated, truncated
+        return Outcome(observations, rewards, terminated, truncated)
+
+    def keep(self, rows: Indices) -> None:
+        self._envs = [self._envs[row] for row in rows]
+        self.observations = self.observations[rows]
+        self._terminated, self._truncated = self._terminated[rows], self._truncated[rows]
+
+    def _shrink(self, observation: Any) -> NDArray[Any]:
+        shrunk: NDArray[Any] = self._shrinker(self._shrinker.spec.checked(observation)[None])[0]
+        return shrunk
+
+
+def _unpack(result: Any, method: str, names: tuple[str, ...]) -> tuple[Any, ...]:
+    if not isinstance(result, tuple) or len(result) != len(names):
+        raise InputError(
+            f"The environment's {method}() returned {reprlib.repr(result)}. As in Gymnasium, it "
+            f"must return ({', '.join(names)})."
+        )
+    return result
+
+
+def _finite(reward: Any) -> float:
+    try:
+        number = float(np.asarray(reward).item())
+    except (TypeError, ValueError):
+        number = math.nan
+    if not math.isfinite(number):
+        raise InputError(
+            f"The environment gave the reward {reprlib.repr(reward)}. Return one finite number."
+        )
+    return number
