@@ -8,7 +8,6 @@ from dataclasses import dataclass
 
 from blockrl.algorithms.goal.buffer import Layout
 from blockrl.algorithms.goal.settings import GoalSettings
-from blockrl.envs.errors import InputError
 from blockrl.envs.goal.contract import GoalFacts
 
 
@@ -25,12 +24,7 @@ class Round:
 
 def learning_domains(settings: GoalSettings, facts: GoalFacts) -> tuple[str, ...]:
     """Return the domains whose frames the learner gets."""
-    if not (domains := facts.domains.get(settings.train_on, ())):
-        raise InputError(
-            f"algo.train_on is {settings.train_on!r}, but there is no such domain. "
-            f"Add one under env.domains.{settings.train_on}."
-        )
-    return domains
+    return facts.domains[settings.train_on]
 
 
 def per_domain(amount: int, settings: GoalSettings, facts: GoalFacts) -> int:

@@ -49,7 +49,7 @@ _CPU_SHARED = {
     "eval_episodes": 48,
     "ler_states": 256,
     "eval_every": 2,
-    "progress_episodes": 8,
+    "progress_episodes": 6,
     "diagnostics_every": 8,
 }
 

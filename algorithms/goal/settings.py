@@ -6,6 +6,8 @@ from typing import Annotated, Any, Literal
 from pydantic import Field, field_validator
 
 from blockrl.algorithms.core.settings import AlgoSettings
+from blockrl.envs.errors import InputError
+from blockrl.envs.settings import EnvSettings
 
 Count = Annotated[int, Field(ge=0, le=10_000_000)]
 PositiveCount = Annotated[int, Field(ge=1, le=10_000_000)]
@@ -82,6 +84,14 @@ class GoalSettings(AlgoSettings):
     @classmethod
     def _one_layer(cls, value: Any) -> Any:
         return value if isinstance(value, list | tuple) else [value]
+
+    def check(self, env: EnvSettings) -> None:
+        """Raise `InputError` if there is no domain to learn in."""
+        if not getattr(getattr(env, "domains", None), self.train_on, True):
+            raise InputError(
+                f"algo.train_on is {self.train_on!r}, but there is no such domain. "
+                f"Add one to env.domains.{self.train_on}."
+            )
 
     def alignment(self) -> Alignment:
         """Return the method's aligned sampling: none, unless it says otherwise."""

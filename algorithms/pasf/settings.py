@@ -35,17 +35,19 @@ _PAPER = {
 _CPU = {
     "sac_batch": 256,
     "initial_temperature": 0.1,
-    "vae_batch": 16,
+    "vae_batch": 8,
     "early_epochs": 4,
-    "aligned_epochs": 3,
-    "sac_from": 3,
+    "aligned_epochs": 4,
+    "sac_from": 4,
     "skew_from": 4,
     "density_samples": 1,
 }
 _CPU_BY_TASK = {
-    "vae_early_batches": (1500, 3000, 3000, 3000),
-    "vae_batches": (200, 400, 400, 400),
-    "sac_updates": (1500, 3000, 3000, 3000),
+    "alpha_mmd": (3000.0, 1000.0, 1000.0, 1000.0),
+    "beta": (60.0, 20.0, 20.0, 10.0),
+    "vae_early_batches": (2000, 3000, 3000, 3000),
+    "vae_batches": (100, 200, 200, 200),
+    "sac_updates": (1300, 3000, 3000, 3000),
 }
 _SMOKE = {
     "aligned_share": 1 / 3,
@@ -122,6 +124,7 @@ class PASFSettings(GoalSettings):
 
     def check(self, env: EnvSettings) -> None:
         """Raise `InputError` for settings that contradict each other."""
+        super().check(env)
         if self.resampled_goals + self.future_goals > 1 + 1e-9:
             raise InputError(
                 f"algo.resampled_goals ({self.resampled_goals}) and algo.future_goals "

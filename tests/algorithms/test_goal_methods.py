@@ -1,0 +1,265 @@
+"""What holds for all five goal methods."""
+
+import numpy as np
+import pytest
+import torch
+
+from blockrl.algorithms.core.packing import Packed, Unpacker, chunk_names
+from blockrl.algorithms.core.plain import PlainRun
+from blockrl.algorithms.core.problem import resolve_problem
+from blockrl.algorithms.core.settings import Stop
+from blockrl.algorithms.core.trainer import DivergedError
+from blockrl.algorithms.goal.plan import buffer_layout, plan_round
+from blockrl.algorithms.goal.sampling import warm_up
+from blockrl.envs.errors import InputError
+from tests.algorithms.goal_toys import HORIZON, METHODS, WALLS, Slider, toy_run
+
+TASKS = ["reach", "door", "push", "pickup"]
+AUGMENTATIONS = ["cutout-color", "color-jitter", "grayscale"]
+VARIANTS = [(name, {}) for name in METHODS] + [
+    ("skewfit-rad", {"augmentation": name}) for name in AUGMENTATIONS
+]
+
+
+def weights(run):
+    return {name: value.tobytes() for name, value in run.trainer.snapshot().weights.items()}
+
+
+def trained(run):
+    while not run.done:
+        run.step()
+    return run
+
+
+def arrays_in(value):
+    if isinstance(value, dict):
+        value = list(value.values())
+    if isinstance(value, list | tuple):
+        return [array for item in value for array in arrays_in(item)]
+    return [np.asarray(value)] if isinstance(value, np.ndarray | float) else []
+
+
+def handed_to_learner(run):
+    """Train and score, and return every array and float in any call of the learner."""
+    handed, call = [], run.crew._call
+
+    def spy(key, name, args, kwargs):
+        handed.extend(arrays_in([args, kwargs]))
+        return call(key, name, args, kwargs)
+
+    run.crew._call = spy
+    run.finish()
+    return handed
+
+
+class LyingSlider(Slider):
+    """The same frames, with other true values."""
+
+    def start(self, domain, seeds):
+        episodes = super().start(domain, seeds)
+        episodes.wanted = episodes.wanted + 5
+        episodes.slip = 3.0
+        return episodes
+
+
+@pytest.mark.parametrize("task", TASKS)
+def test_every_method_trains_on_every_task(task):
+    env = {"name": task, "horizon": 3, "domains": {"validation": [], "test": ["test/0"]}}
+    built = None
+    for name in METHODS:
+        problem = resolve_problem({"name": name, "diagnostics_every": 0}, env, preset="smoke")
+        built = built or problem.env.build()
+        run = PlainRun(problem, built)
+        before = weights(run)
+
+        score = run.finish()
+
+        assert all(value != before[key] for key, value in weights(run).items()), name
+        assert np.isfinite([score["train"], score["test"], score["do_nothing"]]).all()
+        assert score["validation"] is None
+
+
+@pytest.mark.parametrize("preset", ["cpu", "paper"])
+@pytest.mark.parametrize("task", [*TASKS, "tests.envs.dot_world:DotWorld"])
+def test_a_preset_gives_every_method_the_same_steps(task, preset):
+    problems = [resolve_problem({"name": name}, {"name": task}, preset=preset) for name in METHODS]
+    facts = problems[0].env.build().facts
+
+    budgets = {
+        (p.stop, plan_round(p.algo, facts, warmup=True).steps, plan_round(p.algo, facts).steps)
+        for p in problems
+    }
+
+    assert len(budgets) == 1
+
+
+@pytest.mark.parametrize("name", METHODS)
+def test_only_misa_and_dbc_are_handed_anything_true(name):
+    honest, lied_to = (handed_to_learner(toy_run(name, task)) for task in (Slider(), LyingSlider()))
+
+    same = all(np.array_equal(a, b) for a, b in zip(honest, lied_to, strict=True))
+
+    assert same == (name not in ("misa", "dbc"))
+
+
+@pytest.mark.parametrize(
+    ("name", "split"), [*((name, "train") for name in METHODS), ("skewfit", "test")]
+)
+def test_the_learner_sees_the_frames_of_its_own_domains_alone(name, split):
+    run = toy_run(name, train_on=split, eval_every=1, **_stored_goals(name))
+
+    frames = [array for array in handed_to_learner(run) if array.dtype == np.uint8]
+
+    walls = {tuple(wall) for array in frames for wall in array[..., 0, 0, :].reshape(-1, 3)}
+    assert walls == {wall for domain, wall in WALLS.items() if domain.startswith(split)}
+
+
+def _stored_goals(name):
+    """Goals decoded from the prior show no wall that could be recognised."""
+    return {"goals_from": "buffer"} if name.startswith("skewfit") else {}
+
+
+@pytest.mark.parametrize("name", METHODS)
+def test_counts_are_what_the_learner_was_given(name):
+    run = toy_run(name)
+
+    actions = [array for array in handed_to_learner(run) if array.dtype == np.float32]
+
+    assert run.crew.progress.episodes == sum(len(array) for array in actions)
+    assert run.crew.progress.env_steps == sum(array.size for array in actions) == 12 * HORIZON
+
+
+def test_training_on_the_test_domains_keeps_the_totals():
+    algo = {"name": "skewfit", "train_on": "test"}
+    problem = resolve_problem(algo, {"name": "reach"}, preset="paper")
+    facts = problem.env.build().facts
+
+    layout = buffer_layout(problem.algo, facts)
+
+    assert (layout.domains, layout.domains * layout.replay_steps) == (8, 3 * 50_000)
+    assert plan_round(problem.algo, facts).steps == 900
+    assert plan_round(problem.algo, facts, warmup=True).steps == 3 * 2000
+
+
+def test_episodes_that_do_not_divide_evenly_go_round_the_domains():
+    run = trained(toy_run("skewfit", epoch_steps=HORIZON, replay_frames=100))
+
+    assert run.trainer.buffer.sizes == [2 * HORIZON] * 3
+
+
+@pytest.mark.parametrize("name", METHODS)
+def test_a_resumed_run_ends_with_the_same_bits(name):
+    unbroken = trained(toy_run(name, stop={"iterations": 6}))
+    first = trained(toy_run(name, stop={"iterations": 3}))
+    packed = Packed(first.trainer.state_dict())
+    unpacker = Unpacker(packed.manifest)
+    for chunk in chunk_names(packed.manifest):
+        unpacker.put(chunk, packed.chunk(chunk))
+
+    resumed = toy_run(name, stop={"iterations": 6})
+    resumed.trainer.load_state_dict(unpacker.state())
+    resumed.crew.progress = first.crew.progress
+
+    assert weights(resumed) != weights(unbroken)
+    assert weights(trained(resumed)) == weights(unbroken)
+
+
+def test_scoring_and_diagnostics_change_nothing_and_the_seed_does():
+    plain = weights(trained(toy_run("pasf", eval_every=100)))
+
+    assert weights(trained(toy_run("pasf", eval_every=1, diagnostics_every=2))) == plain
+    assert weights(trained(toy_run("pasf", seed=1))) != plain
+
+
+@pytest.mark.parametrize(("name", "settings"), VARIANTS)
+def test_updates_never_touch_the_host(name, settings):
+    # Meta tensors have no values to read, and do not mix with the CPU's.
+    source = toy_run(name, **settings)
+    run = toy_run(name, device="meta", **settings)
+    run.crew._call = lambda key, call, *rest: (source if call == "snapshot" else run).trainer.call(
+        key, call, *rest
+    )
+    warm_up(run.crew)
+    trainer = run.trainer
+
+    if name in ("misa", "dbc"):
+        terms = trainer._update(1)
+    else:
+        trainer.refresh(skewed=True)
+        terms = trainer._update_vae(1) | trainer._update_sac(1)
+
+    assert "loss/critic" in terms
+    assert all(value.is_meta for value in terms.values())
+
+
+@pytest.mark.parametrize("name", ["pasf", "misa", "dbc"])
+def test_bfloat16_rounds_differently_but_computes_the_same_losses(name):
+    exact, mixed = (toy_run(name, precision=kind).step() for kind in ("float32", "bfloat16"))
+
+    assert mixed["loss/critic"] != exact["loss/critic"]
+    for column in (column for column in exact if column.startswith("loss/")):
+        assert mixed[column] == pytest.approx(exact[column], rel=0.1, abs=0.02), column
+
+
+def test_cuda_graphs_change_nothing_on_a_cpu():
+    graphed = trained(toy_run("pasf", cuda_graphs=True, sac_updates=5))
+
+    assert weights(graphed) == weights(trained(toy_run("pasf", sac_updates=5)))
+
+
+def test_ranks_draw_their_own_batches_but_keep_the_same_buffers_and_goals():
+    runs = [trained(toy_run("skewfit-rad")) for _ in range(2)]
+    for rank, run in enumerate(runs):
+        run.trainer.rank = rank
+        run.crew.learner.refresh(True)
+
+    first, second = (run.trainer for run in runs)
+    assert torch.equal(first.latents, second.latents)
+    assert torch.equal(first.log_densities, second.log_densities)
+    assert np.array_equal(*(run.crew.learner.propose_goals([0, 1]) for run in runs))
+    assert runs[0].crew.learner.fit_sac(1) != runs[1].crew.learner.fit_sac(1)
+
+
+@pytest.mark.parametrize("name", ["pasf", "dbc"])
+def test_the_estimate_knows_the_size_of_the_buffers(name):
+    run = toy_run(name, replay_frames=4 * HORIZON, stop={"env_steps": 200})
+
+    cost = run.method.estimate(run.crew, run.crew.stop)
+
+    real = trained(toy_run(name, replay_frames=4 * HORIZON, stop={"env_steps": 200}))
+    frames = real.trainer.state_dict()["buffer"]["frames"]
+    assert cost.buffer_bytes == sum(part.nbytes for part in frames) < cost.checkpoint_bytes
+    assert cost.seconds > 0
+    assert run.method.estimate(run.crew, Stop(iterations=1)).buffer_bytes < cost.buffer_bytes
+
+
+def test_a_vae_that_is_no_longer_finite_stops_the_run():
+    run = trained(toy_run("pasf"))
+    run.trainer.vae.encoder.head.bias.data.fill_(torch.nan)
+    run.crew.learner.refresh(True)
+
+    with pytest.raises(DivergedError):
+        run.crew.learner.fit_sac(1)
+
+
+@pytest.mark.parametrize(
+    ("name", "settings", "message"),
+    [
+        ("skewfit", {"alpha_mmd": 10}, "need aligned frames"),
+        ("pasf", {"future_goals": 0.6}, "sum of at most 1"),
+        ("pasf", {"vae_schedule": 3}, "algo.vae_schedule"),
+        ("pasf", {"skew_power": 0.5}, "algo.skew_power"),
+        ("pasf", {"hidden": [64, 0]}, "algo.hidden"),
+        ("skewfit-rad", {"augmentation": "flip"}, "cutout-color"),
+    ],
+)
+def test_bad_settings_are_refused(name, settings, message):
+    with pytest.raises(InputError, match=message):
+        resolve_problem({"name": name, **settings}, {"name": "reach"})
+
+
+def test_training_on_test_domains_needs_some():
+    with pytest.raises(InputError, match=r"env\.domains\.test"):
+        resolve_problem(
+            {"name": "skewfit", "train_on": "test"}, {"name": "reach", "domains": {"test": []}}
+        )
