@@ -26,7 +26,7 @@ class DiscreteSettings(AlgoSettings):
     @staticmethod
     def shared_defaults(name: PresetName, env: EnvSettings) -> dict[str, Any]:
         """Return the values that every `preset` starts from."""
-        episodes = 32 if name == "smoke" else {"lock": 2000, "lava": 500}.get(env.name, 100)
+        episodes = 32 if name == "smoke" else {"lock": 2000, "lava": 1000}.get(env.name, 100)
         eta = env.eta if isinstance(env, TabularSettings) else None
         return {"eta": eta, "eval_episodes": episodes}
 

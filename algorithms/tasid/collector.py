@@ -9,7 +9,7 @@ from blockrl.algorithms.core.policy import Arrays
 from blockrl.algorithms.discrete.collector import DiscreteCollector, batches, greedy, join, play
 from blockrl.algorithms.tasid.policy import TASIDPolicy
 from blockrl.algorithms.tasid.settings import TASIDSettings
-from blockrl.envs.discrete.contract import Flags, Indices
+from blockrl.envs.discrete.contract import Flags
 
 
 class TASIDCollector(DiscreteCollector[TASIDSettings]):
@@ -59,16 +59,20 @@ class TASIDCollector(DiscreteCollector[TASIDSettings]):
     ) -> Arrays:
         episodes = self.task.start(count, rng, policy.shrinker)
         memory, running, env_steps = policy.blank_memory(count), np.ones(count, dtype=bool), 0
+        # Half of the episodes have no noise, so that the policy's own states always come up.
+        noise = self.settings.roll_in_noise * (np.arange(count) % 2)
         for step in range(last + 1):
             scores, changes = policy.forward(torch.from_numpy(episodes.observations), memory)
-            noise = 1.0 if step == last else self.settings.roll_in_noise
-            actions = _with_noise(greedy(scores, memory), noise, policy.actions, rng)
+            uniform = rng.random(count) < (1 if step == last else noise)
+            actions = greedy(scores, memory)
+            actions[uniform] = rng.integers(policy.actions, size=uniform.sum())
             memory = policy.remember(memory, changes, torch.from_numpy(actions))
             rows = np.flatnonzero(running & ~self._abandoned[step][memory["state"].numpy()])
             if len(rows) < count:
                 episodes.keep(rows)
                 memory = {name: value[rows] for name, value in memory.items()}
-                actions, running, count = actions[rows], running[rows], len(rows)
+                actions, running, noise = actions[rows], running[rows], noise[rows]
+                count = len(rows)
             if not count:
                 break
             outcome = episodes.step(actions)
@@ -76,11 +80,3 @@ class TASIDCollector(DiscreteCollector[TASIDSettings]):
         pairs = np.concatenate([memory["previous"].numpy(), episodes.observations], axis=-1)
         data = {"pairs": pairs, "actions": actions, "states": memory["state"].numpy()}
         return {name: array[running] for name, array in data.items()} | {"env_steps": env_steps}
-
-
-def _with_noise(actions: Indices, noise: float, choices: int, rng: np.random.Generator) -> Indices:
-    """Replace each action by a uniform one, with this probability."""
-    if not noise:
-        return actions
-    uniform = rng.integers(choices, size=len(actions))
-    return np.where(rng.random(len(actions)) < noise, uniform, actions)

@@ -38,12 +38,12 @@ def training_step(crew: TASIDCrew) -> Metrics:
     progress, notes = crew.progress, crew.progress.notes
     if progress.finished:
         return scoring.track(crew)
-    starts, metrics = len(simulator.starts), {}
-    round_, step = notes.get("round", 0), notes.get("step", 0)
+    starts, round_, step = len(simulator.starts), notes.get("round", 0), notes.get("step", 0)
 
     count = settings.n_d * starts
     data = _sample(crew, "transitions", count, ("pairs", "actions", "states"), step=step)
     pairs, actions = data["pairs"], data["actions"]
+    metrics = {"fit/step": step + 1, "fit/running": len(actions) / count}
     enough = len(actions) >= max(FEWEST_TRANSITIONS, settings.min_running * count)
     if enough:
         if starts > 1 and progress.iteration == 0:
@@ -52,7 +52,6 @@ def training_step(crew: TASIDCrew) -> Metrics:
             rows = first_of_each(data["states"], settings.max_per_state)
             pairs, actions = pairs[rows], actions[rows]
         metrics |= crew.learner.fit_inverse_model(round_, step, pairs, actions)
-    metrics |= {"fit/step": step + 1, "fit/running": len(actions) / count}
 
     # If next to no episode lasts this long, later steps have nothing to learn from either.
     if enough and step + 1 < simulator.horizon:

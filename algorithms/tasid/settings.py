@@ -25,7 +25,7 @@ class TASIDSettings(DiscreteSettings):
     min_running: float = Field(0.005, ge=0, le=0.5)
     """Once a smaller share of episodes lasts to a step, the last model serves the rest."""
     roll_in_noise: float = Field(0.0, ge=0, le=1)
-    """The chance of a uniform action on the way to a step, which brings up rare states."""
+    """In half of the episodes, the chance of a uniform action on the way. It finds rare states."""
     max_per_state: int | None = Field(None, ge=10)
     """Fit on at most so many transitions from one decoded state, so that rare states count."""
     standardise: bool = True
@@ -79,10 +79,10 @@ def _cpu(env: EnvSettings) -> dict[str, Any]:
         # One wrong state spoils an episode, so a longer lock needs a smaller error at each step.
         return {"n_d": min(2000 + 50 * env.model_dump()["horizon"], 6000)}
     # Where slips lead far from the route, the states that decide the score are the rare ones.
-    algo = {"roll_in_noise": 0.2, "max_per_state": 80, "batch_size": 64, "lr": 1e-3}
+    algo = {"roll_in_noise": 0.3, "max_per_state": 120, "batch_size": 64, "lr": 1e-3}
     algo |= {"held_out": 0.1, "patience": 8}
     if env.name == "lava":
-        return algo | {"n_d": 2500, "image_size": 14, "convolutions": False}
+        return algo | {"n_d": 4000, "min_running": 0.03, "image_size": 14, "convolutions": False}
     return algo | {"n_d": 500}
 
 

@@ -147,7 +147,7 @@ def _agreement(simulator: Simulator, episodes: list[_Episode], eta: float | None
     if slips > steps * bound + 3 * math.sqrt(steps * bound * (1 - bound)):
         return Finding(
             "warning",
-            f"{text} only if {slips} of {steps} actions were replaced, more than η = {bound} allows.",
+            f"{text} only if {slips} of {steps} actions were replaced: too many for η={bound}.",
             "Check that the table numbers the actions as the environment does, or raise algo.eta.",
         )
     return Finding("ok", f"{text}; at least {slips} of {steps} actions were replaced.")
