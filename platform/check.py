@@ -37,7 +37,8 @@ def check_spec(spec: Spec) -> Iterator[Finding]:
         task = problem.env.build()
         observations, actions = task.facts.spaces()
         yield Finding("ok", f"The spaces fit {problem.algo.name}: {observations}, {actions}.")
-        findings = load(f"blockrl.envs.{problem.env.kind}.audit:audit")(task)
+        needs = problem.algo.model_dump(include={"eta", "image_size"})
+        findings = load(f"blockrl.envs.{problem.env.kind}.audit:audit")(task, **needs)
         yield from findings
         if all(finding.level != "error" for finding in findings):
             torch.set_num_threads(spec.resources.learner_threads)

@@ -83,7 +83,7 @@ def _rule(score: Score) -> str:
         return "train" if score.get("validation") is None else "validation"
     if "episodes_to_solve" not in score:
         return "return"
-    return "half" if "episodes_to_half" in score else "solve"
+    return "half" if "mean_training_return" in score else "solve"  # Only baselines have one.
 
 
 def _cost(rule: str, scores: list[Score]) -> tuple[float, float]:

@@ -147,7 +147,9 @@ def choose(scores_by_setting):
 
 def test_the_lock_goes_by_the_median_with_unsolved_seeds_infinite():
     def solving(*episodes):
-        return [{"episodes_to_solve": count, "return": 0} for count in episodes]
+        return [
+            {"episodes_to_solve": count, "episodes_to_half": 1, "return": 0} for count in episodes
+        ]
 
     scores = {"lucky": solving(1, None, None), "steady": solving(50, 60, None)}
 
