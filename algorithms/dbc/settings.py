@@ -8,7 +8,7 @@ from blockrl.envs.settings import EnvSettings
 _PAPER = {"lr": (1e-4, 1e-4, 1e-4, 1e-3), "bisimulation_weight": (0.5, 1.0, 0.25, 1.0)}
 _CPU = {
     "bisimulation_weight": _PAPER["bisimulation_weight"],
-    "sac_updates": (900, 1800, 1800, 1800),
+    "sac_updates": (800, 1500, 1500, 1500),
 }
 
 

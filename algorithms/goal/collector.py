@@ -173,4 +173,4 @@ def _play(
         truth = episodes.truth()
         distances.append(np.array(truth.distance))
         truths.append(distances[-1] if truth.state is None else np.array(truth.state))
-    return Rollout(film, *(np.stack(rows, axis=1) for rows in (actions, truths, distances)))
+    return Rollout(film, np.stack(actions, 1), np.stack(truths, 1), np.stack(distances, 1))

@@ -23,7 +23,7 @@ _CPU = {
     "latent_size": 16,
     "channels": 8,
     "model_width": 128,
-    "sac_batch": 48,
+    "sac_batch": 30,
     "initial_temperature": 0.01,
 }
 _SMOKE = {"channels": 2, "model_width": 8}

@@ -6,7 +6,7 @@ from blockrl.algorithms.goal.settings import Weight
 from blockrl.envs.settings import EnvSettings
 
 _PAPER = {"lr": (1e-5, 1e-3, 1e-3, 1e-5), "reward_weight": (0.5, 1.0, 2.0, 0.5)}
-_CPU = {"reward_weight": _PAPER["reward_weight"], "sac_updates": (500, 1000, 1000, 1000)}
+_CPU = {"reward_weight": _PAPER["reward_weight"], "sac_updates": (400, 750, 750, 750)}
 
 
 class MISASettings(RewardedSettings):

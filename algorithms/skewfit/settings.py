@@ -1,7 +1,5 @@
 """Skew-Fit's presets: PA-SF's, less all that aligns the domains."""
 
-from typing import Any
-
 from blockrl.algorithms.core.settings import Preset, PresetName
 from blockrl.algorithms.goal.presets import by_task
 from blockrl.algorithms.pasf.settings import PASFSettings
@@ -15,6 +13,8 @@ _PAPER = {
     "goals_from": ("prior", "buffer", "buffer", "buffer"),
     "replay_frames": (50_000, 50_000, 50_000, 50_000),
 }
+# A larger batch spends the compute that PA-SF gives to its aligned frames.
+_CPU = {"vae_batch": 10}
 
 
 class SkewFitSettings(PASFSettings):
@@ -24,7 +24,7 @@ class SkewFitSettings(PASFSettings):
     def preset(cls, name: PresetName, env: EnvSettings) -> Preset:
         """Return the preset's values for this environment."""
         base = super().preset(name, env)
-        own: dict[str, Any] = by_task(env, _PAPER)
-        if name != "paper":
-            own = {"goals_from": own["goals_from"]}
+        paper = by_task(env, _PAPER)
+        goals = {"goals_from": paper["goals_from"]}
+        own = {"smoke": goals, "cpu": {**goals, **_CPU}, "paper": paper}[name]
         return Preset({**base.algo, **_UNALIGNED, **own}, base.stop)
