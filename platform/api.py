@@ -7,7 +7,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from blockrl.platform.display import Display
-from blockrl.platform.launch import Voice, new_place, start_run
+from blockrl.platform.launch import Voice, start_run
+from blockrl.platform.runs.addresses import new_place
 from blockrl.platform.runs.folder import RunFolder
 from blockrl.platform.runs.place import find_place
 from blockrl.platform.spec.draft import draft_from_file, draft_from_names

@@ -6,7 +6,7 @@ import sys
 import traceback
 from contextlib import ExitStack, redirect_stdout
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
@@ -14,23 +14,14 @@ import blockrl
 from blockrl.envs.errors import InputError
 from blockrl.platform import listing
 from blockrl.platform.cluster.allotment import allot
-from blockrl.platform.cluster.jobs import lasting_folder
 from blockrl.platform.display import terminal
-from blockrl.platform.launch import (
-    Voice,
-    new_place,
-    place_for,
-    resume_command,
-    resume_run,
-    start_run,
-)
-from blockrl.platform.runs.folder import RunFolder
-from blockrl.platform.runs.place import Place, find_place
+from blockrl.platform.launch import Voice, resume_run, start_run
+from blockrl.platform.printing import pairs, print_run, print_sweep, print_values
+from blockrl.platform.runs.addresses import new_place, output_file, place_for, place_to_read
 from blockrl.platform.spec.draft import Draft, draft_from_file, draft_from_names
-from blockrl.platform.spec.keys import leaves
 from blockrl.platform.spec.resolve import resolve
 from blockrl.platform.spec.syntax import parse_overrides
-from blockrl.platform.sweep.launch import SweepResult, resume_sweep, start_sweep
+from blockrl.platform.sweep.launch import resume_sweep, start_sweep
 from blockrl.platform.sweep.plan import plan_sweep
 
 app = typer.Typer(
@@ -67,7 +58,7 @@ def train(words: Words, out: Out = None) -> None:
     spec = resolve(draft)
     place = new_place(out, draft.name)
     start_run(spec, place, voice)
-    _print_run(place)
+    print_run(place)
 
 
 @app.command()
@@ -82,11 +73,11 @@ def sweep(
     if dry_run:
         for trial, spec in zip(plan.trials, plan.specs, strict=True):
             needs = allot(spec.resources, None, trial=True)
-            print(f"{trial.name}  {_pairs(trial.settings)}  needs {needs}")
+            print(f"{trial.name}  {pairs(trial.settings)}  needs {needs}")
         print(f"{len(plan.trials):,} trials")
         return
     place = new_place(out, plan.name)
-    _print_sweep(place, start_sweep(plan, place, voice))
+    print_sweep(place, start_sweep(plan, place, voice))
 
 
 @app.command()
@@ -94,10 +85,10 @@ def resume(folder: Folder, overrides: Overrides = None) -> None:
     """Continue a run or a sweep. A larger stop extends one that has finished."""
     place, changes = place_for(folder), parse_overrides(overrides or [])
     if "sweep.json" in place.names():
-        _print_sweep(place, resume_sweep(place, changes, _voice()))
+        print_sweep(place, resume_sweep(place, changes, _voice()))
     else:
         resume_run(place, changes, _voice())
-        _print_run(place)
+        print_run(place)
 
 
 @app.command()
@@ -112,14 +103,14 @@ def evaluate(
 ) -> None:
     """Score a run's policy again. env keys give it new domains."""
     changes = parse_overrides(overrides or [])
-    with find_place(folder).reading() as path, redirect_stdout(sys.stderr):
+    with place_to_read(folder).reading() as path, redirect_stdout(sys.stderr):
         from blockrl.platform import evaluation
 
-        score = evaluation.evaluate(path, changes, episodes, video)
+        score = evaluation.evaluate(path, changes, episodes, video and output_file(video))
     if as_json:
         print(json.dumps(score, indent=2))
     else:
-        _print_values(score)
+        print_values(score)
 
 
 @app.command()
@@ -129,11 +120,11 @@ def report(
 ) -> None:
     """Write one offline HTML page, with its figures as PDF and its tables as CSV and LaTeX."""
     with ExitStack() as stack:
-        paths = [stack.enter_context(find_place(folder).reading()) for folder in folders]
+        paths = [stack.enter_context(place_to_read(folder).reading()) for folder in folders]
         from blockrl.platform.report import write_report
 
-        write_report(paths, lasting_folder() / out)
-    print(lasting_folder() / out)
+        write_report(paths, page := output_file(out))
+    print(page)
 
 
 @app.command()
@@ -141,11 +132,11 @@ def export(
     folder: Folder, onnx: Annotated[Path, typer.Option(metavar="FILE", help="The file to write.")]
 ) -> None:
     """Write one step of a run's policy as ONNX."""
-    policy = blockrl.load_policy(folder)
+    policy = blockrl.load_policy(place_to_read(folder).address)
     from blockrl.platform.export import export_onnx
 
-    graph = export_onnx(policy, onnx)
-    print(f"{onnx}: ({', '.join(graph.inputs)}) -> ({', '.join(graph.outputs)})")
+    graph = export_onnx(policy, file := output_file(onnx))
+    print(f"{file}: ({', '.join(graph.inputs)}) -> ({', '.join(graph.outputs)})")
 
 
 @app.command()
@@ -209,44 +200,3 @@ def _draft(words: list[str]) -> Draft:
     if len(names) == 1:
         return draft_from_file(names[0], overrides)
     return draft_from_names(names[0], names[1], overrides)
-
-
-def _print_run(place: Place) -> None:
-    with place.reading() as path:
-        summary = RunFolder(path).read_summary()
-    counts = {key: summary[key] for key in ("episodes", "env_steps", "wall_s")}
-    score = {key: value for key, value in summary["score"].items() if not isinstance(value, dict)}
-    _print_values({"run": place.address, **counts, **score})
-
-
-def _print_sweep(place: Place, result: SweepResult) -> None:
-    print(f"sweep   {place.address}")
-    print(f"trials  {', '.join(f'{count} {status}' for status, count in result.statuses.items())}")
-    for group in result.groups:
-        figure = f"{_shown(group['value'])} over {group['seeds']} seeds"
-        print(
-            f"best    {_pairs(group['task'])}: {_pairs(group['best']) or 'one setting'}, {figure}"
-        )
-    if result.failures:
-        print(
-            f"See trials.csv. To try those that failed again: {resume_command(place)}",
-            file=sys.stderr,
-        )
-        raise typer.Exit(1)
-
-
-def _print_values(values: dict[str, Any]) -> None:
-    lines = dict(leaves(values))
-    width = max(map(len, lines)) + 2
-    for key, value in lines.items():
-        print(f"{key:<{width}}{_shown(value)}")
-
-
-def _pairs(values: dict[str, Any]) -> str:
-    return " ".join(f"{key}={value}" for key, value in values.items())
-
-
-def _shown(value: Any) -> str:
-    if isinstance(value, float):
-        return f"{value:.4g}" if abs(value) < 1000 else f"{value:.0f}"
-    return "none" if value is None else str(value)

@@ -78,7 +78,6 @@ def _write_video(video: Path, prober: Prober[Any, Any]) -> None:
 
     gif = video.suffix.lower() == ".gif"
     pace: dict[str, Any] = {"duration": _VIDEO_FRAME_MS, "loop": 0}
-    video.parent.mkdir(parents=True, exist_ok=True)
     imageio.mimwrite(
         video, list(record(prober)), **(pace if gif else {"fps": 1000 / _VIDEO_FRAME_MS})
     )

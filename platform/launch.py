@@ -1,24 +1,21 @@
 """Start or resume one run, from checking its input to its summary."""
 
-import re
-import shlex
 import shutil
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
-from datetime import datetime
-from pathlib import Path
 from typing import Any
 
 from blockrl.algorithms.core.settings import Stop
 from blockrl.envs.errors import InputError
 from blockrl.platform.cluster import connection
 from blockrl.platform.cluster.allotment import Allotment, UnmetError, allot
-from blockrl.platform.cluster.jobs import is_temporary, lasting_folder, runs_folder
 from blockrl.platform.display import Display, output_to
 from blockrl.platform.interrupts import Interrupts, catching_signals
+from blockrl.platform.runs.addresses import refuse_taken, resume_command
+from blockrl.platform.runs.files import write_atomically
 from blockrl.platform.runs.folder import OWN_NAMES, RunFolder
-from blockrl.platform.runs.place import Desk, Place, find_place
+from blockrl.platform.runs.place import Desk, Place
 from blockrl.platform.runs.progress_log import read_rows
 from blockrl.platform.spec.keys import flatten
 from blockrl.platform.spec.resolve import Spec
@@ -35,39 +32,6 @@ class Voice:
     display: Display
     divert: bool = False
     """Send all other output to `ray.log`. A library call leaves its caller's streams alone."""
-
-
-def place_for(out: str | Path) -> Place:
-    """Return the place that an argument names. In a job, a relative one is below the home."""
-    if "://" in str(out):
-        return find_place(out)
-    path = lasting_folder() / Path(out).expanduser()
-    if is_temporary(path):
-        raise InputError(f"{path} is in the job's working directory, which Ray throws away.")
-    return find_place(path)
-
-
-def new_place(out: str | Path | None, name: str) -> Place:
-    """Return the place for a new run or sweep: `out`, or one named for it and the time."""
-    label = re.sub(r"[^\w.-]+", "_", name)[:60]
-    stamp = datetime.now().strftime("%Y%m%d-%H%M%S-%f")[:-3]
-    place = place_for(f"{runs_folder()}/{label}-{stamp}" if out is None else out)
-    refuse_taken(place)
-    return place
-
-
-def refuse_taken(place: Place) -> None:
-    """Raise `InputError` if starting here would overwrite anything."""
-    if taken := sorted(place.names() & (OWN_NAMES | {"sweep.json", "trials.csv", "best.yaml"})):
-        raise InputError(
-            f"{place.address} already holds {taken[0]}. Choose another --out, or continue "
-            f"the run there with: {resume_command(place)}"
-        )
-
-
-def resume_command(place: Place) -> str:
-    """Return the command that resumes a run or a sweep."""
-    return f"blockrl resume {shlex.quote(place.address)}"
 
 
 def check_inputs(spec: Spec) -> None:
@@ -99,7 +63,7 @@ def resume_run(place: Place, overrides: Mapping[str, Any], voice: Voice) -> None
     """Train a run on to its end."""
     if "spec.yaml" not in place.names():
         raise InputError(f"There is no run or sweep at {place.address}.")
-    with place.writing() as desk:
+    with place.writing() as desk, _undone_if_refused(desk):
         spec = reopen(desk, overrides)
         if spec is None:
             voice.display.say("The run has finished. A larger stop extends it.")
@@ -107,6 +71,23 @@ def resume_run(place: Place, overrides: Mapping[str, Any], voice: Voice) -> None
         check_inputs(spec)
         refit = not any(key.startswith("resources.") for key in flatten(overrides))
         _train(spec, place, desk, voice, refit=refit)
+
+
+@contextmanager
+def _undone_if_refused(desk: Desk) -> Iterator[None]:
+    """Give a run its spec and summary back, if a resume is refused before it has trained."""
+    folder = RunFolder(desk.path)
+    rows = read_rows(folder.progress_file)
+    before = {
+        path: path.read_bytes() for path in (folder.spec_file, folder.summary_file) if path.exists()
+    }
+    try:
+        yield
+    except InputError:
+        if read_rows(folder.progress_file) == rows:
+            write_atomically(before)
+            desk.publish()
+        raise
 
 
 def reopen(desk: Desk, overrides: Mapping[str, Any]) -> Spec | None:

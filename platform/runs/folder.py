@@ -32,6 +32,7 @@ class RunFolder:
     def __init__(self, path: Path) -> None:
         self.path = path
         self.spec_file = path / "spec.yaml"
+        self.summary_file = path / "summary.json"
         self.progress_file = path / "progress.csv"
         self.policy_dir = path / "policy"
         self.checkpoint_dir = path / "checkpoint"
@@ -58,7 +59,7 @@ class RunFolder:
 
     def read_summary(self) -> dict[str, Any]:
         """Return `summary.json`, or that of a run that has yet to start."""
-        path = self.path / "summary.json"
+        path = self.summary_file
         counts = {"iterations": 0, "episodes": 0, "env_steps": 0, "wall_s": 0.0}
         blank = {"format": FORMAT, "status": "pending", **counts, "versions": {}, "score": {}}
         return {**blank, **read_json(path)} if path.exists() else blank
@@ -67,7 +68,7 @@ class RunFolder:
         """Set the status and other entries of `summary.json`. Only a finished run has a score."""
         summary = {**self.read_summary(), "status": status, "score": {}, "error": None, **values}
         summary["versions"] = _versions()
-        write_atomically({self.path / "summary.json": json_bytes(summary)})
+        write_atomically({self.summary_file: json_bytes(summary)})
 
     def read_progress(self) -> "pd.DataFrame":
         """Return `progress.csv`."""

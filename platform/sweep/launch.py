@@ -18,9 +18,9 @@ from blockrl.platform.launch import (
     discard,
     fit,
     on_ray,
-    refuse_taken,
     reopen,
 )
+from blockrl.platform.runs.addresses import refuse_taken
 from blockrl.platform.runs.folder import RunFolder
 from blockrl.platform.runs.place import Desk, LocalPlace, Place
 from blockrl.platform.spec.keys import flatten

@@ -180,14 +180,15 @@ def test_a_moved_run_with_a_damaged_checkpoint_is_extended(algo, part, cli, tmp_
 def test_with_no_sound_checkpoint_nothing_is_overwritten(cli, tmp_path):
     out = tmp_path / "run"
     cli("train", *words("ppo"), "--out", out)
-    before = weights(out), (out / "progress.csv").read_bytes()
+    files = [out / name for name in ("progress.csv", "spec.yaml", "summary.json")]
+    before = weights(out), [file.read_bytes() for file in files]
     shutil.rmtree(out / "checkpoint" / "chunks")
 
     result = cli("resume", out, "stop.iterations=5")
 
     assert result.status == 2
     assert "Every checkpoint" in result.err
-    assert (weights(out), (out / "progress.csv").read_bytes()) == before
+    assert (weights(out), [file.read_bytes() for file in files]) == before
 
 
 def test_a_run_resumes_without_its_gpu(cli, tmp_path):

@@ -56,5 +56,6 @@ def test_on_two_nodes_the_learner_goes_to_the_accelerator_and_runners_to_the_oth
     assert "127.0.0.3 do not share" in found["unshared"]["stdout"]
     assert found["shared"]["returncode"] == 0, found["shared"]["stdout"]
     assert summary(tmp_path / "sweep" / "0")["status"] == "finished"
-    assert [node for name, node in found["actors"] if "Learner" in name] == ["127.0.0.2"]
+    learner = "_WrappedExecutable"  # RLlib starts learners through Ray Train, which wraps them.
+    assert [node for name, node in found["actors"] if learner in name] == ["127.0.0.2"]
     assert [node for name, node in found["actors"] if "Runner" in name] == ["127.0.0.3"] * 2

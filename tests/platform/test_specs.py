@@ -162,7 +162,12 @@ print("loaded:", *{"ray", "torch", "mujoco"} & sys.modules.keys())
     assert result.stdout.endswith("168 trials\nloaded:\n"), result.stderr
 
 
-scalars = st.none() | st.booleans() | st.integers(-(10**20), 10**20) | st.text("a1.e-:#'\" \t\n\r\x85\xa0é{[,\\")
+scalars = (
+    st.none()
+    | st.booleans()
+    | st.integers(-(10**20), 10**20)
+    | st.text("a1.e-:#'\" \t\n\r\x85\xa0é{[,\\")
+)
 scalars |= st.floats(allow_nan=False, allow_infinity=False)
 scalars |= st.sampled_from(["1e3", "007", "no", "NULL", "1_0", "1:30", "2026-01-01", "=1+1"])
 keys = st.text("abnoy_", min_size=1, max_size=4)

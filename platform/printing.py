@@ -1,0 +1,53 @@
+"""Results on stdout."""
+
+import sys
+from typing import Any
+
+from blockrl.platform.runs.addresses import resume_command
+from blockrl.platform.runs.folder import RunFolder
+from blockrl.platform.runs.place import Place
+from blockrl.platform.spec.keys import leaves
+from blockrl.platform.sweep.launch import SweepResult
+
+
+def print_run(place: Place) -> None:
+    """Print a run's counts and score."""
+    with place.reading() as path:
+        summary = RunFolder(path).read_summary()
+    counts = {key: summary[key] for key in ("episodes", "env_steps", "wall_s")}
+    score = {key: value for key, value in summary["score"].items() if not isinstance(value, dict)}
+    print_values({"run": place.address, **counts, **score})
+
+
+def print_sweep(place: Place, result: SweepResult) -> None:
+    """Print how a sweep ended, and its choices. Exit with 1 if a trial failed."""
+    print(f"sweep   {place.address}")
+    print(f"trials  {', '.join(f'{count} {status}' for status, count in result.statuses.items())}")
+    for group in result.groups:
+        figure = f"{_shown(group['value'])} over {group['seeds']} seeds"
+        print(f"best    {pairs(group['task'])}: {pairs(group['best']) or 'one setting'}, {figure}")
+    if result.failures:
+        print(
+            f"See trials.csv. To try those that failed again: {resume_command(place)}",
+            file=sys.stderr,
+        )
+        sys.exit(1)
+
+
+def print_values(values: dict[str, Any]) -> None:
+    """Print nested values, a line each."""
+    lines = dict(leaves(values))
+    width = max(map(len, lines)) + 2
+    for key, value in lines.items():
+        print(f"{key:<{width}}{_shown(value)}")
+
+
+def pairs(values: dict[str, Any]) -> str:
+    """Return settings as they are typed."""
+    return " ".join(f"{key}={value}" for key, value in values.items())
+
+
+def _shown(value: Any) -> str:
+    if isinstance(value, float):
+        return f"{value:.4g}" if abs(value) < 1000 else f"{value:.0f}"
+    return "none" if value is None else str(value)

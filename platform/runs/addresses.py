@@ -1,0 +1,63 @@
+"""From a command's arguments to places that last, and that nothing else holds."""
+
+import re
+import shlex
+from datetime import datetime
+from pathlib import Path
+
+from blockrl.envs.errors import InputError
+from blockrl.platform.cluster.jobs import is_temporary, lasting_folder, runs_folder
+from blockrl.platform.runs.folder import OWN_NAMES
+from blockrl.platform.runs.place import Place, find_place
+
+
+def _lasting(argument: str | Path) -> Path:
+    path = lasting_folder() / Path(argument).expanduser()
+    if is_temporary(path):
+        raise InputError(f"{path} is in the job's working directory, which Ray throws away.")
+    return path
+
+
+def output_file(argument: Path) -> Path:
+    """Return where to write a file, with its folder made."""
+    path = _lasting(argument)
+    if path.is_dir():
+        raise InputError(f"{path} is a folder. Name a file.")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise InputError(f"Cannot write to {path.parent}: {error.strerror}.") from None
+    return path
+
+
+def place_to_read(argument: str) -> Place:
+    """Return the place that an argument names. In a job, it may also have been uploaded."""
+    return find_place(argument) if Path(argument).exists() else place_for(argument)
+
+
+def place_for(out: str | Path) -> Place:
+    """Return the place that an argument names. In a job, a relative one is below the home."""
+    return find_place(out if "://" in str(out) else _lasting(out))
+
+
+def new_place(out: str | Path | None, name: str) -> Place:
+    """Return the place for a new run or sweep: `out`, or one named for it and the time."""
+    label = re.sub(r"[^\w.-]+", "_", name)[:60]
+    stamp = datetime.now().strftime("%Y%m%d-%H%M%S-%f")[:-3]
+    place = place_for(f"{runs_folder()}/{label}-{stamp}" if out is None else out)
+    refuse_taken(place)
+    return place
+
+
+def refuse_taken(place: Place) -> None:
+    """Raise `InputError` if starting here would overwrite anything."""
+    if taken := sorted(place.names() & (OWN_NAMES | {"sweep.json", "trials.csv", "best.yaml"})):
+        raise InputError(
+            f"{place.address} already holds {taken[0]}. Choose another --out, or continue "
+            f"the run there with: {resume_command(place)}"
+        )
+
+
+def resume_command(place: Place) -> str:
+    """Return the command that resumes a run or a sweep."""
+    return f"blockrl resume {shlex.quote(place.address)}"
