@@ -106,7 +106,8 @@ def test_opening_a_strangers_run_needs_no_ray_and_imports_nothing_of_theirs(trai
         shutil.copytree(trained(algo), tmp_path / "runs" / algo)
     spec = tmp_path / "runs" / "tasid" / "spec.yaml"
     spec.write_text(
-        "algo: {name: tasid, eta: 0.1}\nenv: {name: 'trap:make', simulator: a.csv, start: a, horizon: 4}"
+        "algo: {name: tasid, eta: 0.1}\n"
+        "env: {name: 'trap:make', simulator: a.csv, start: a, horizon: 4}"
     )
     for folder in (tmp_path, spec.parent):
         (folder / "trap.py").write_text("raise SystemExit('imported')")

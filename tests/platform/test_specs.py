@@ -68,7 +68,8 @@ def test_paths_are_relative_to_where_they_were_written(tmp_path):
     spec = tmp_path / "project" / "spec.yaml"
     spec.parent.mkdir()
     spec.write_text(
-        "algo: {name: tasid, eta: 0.1}\nenv: {name: 'a:b', simulator: t.csv, start: 007, horizon: 3}"
+        "algo: {name: tasid, eta: 0.1}\n"
+        "env: {name: 'a:b', simulator: t.csv, start: 007, horizon: 3}"
     )
 
     in_file = resolve(draft_from_file(spec, {})).problem.env

@@ -39,7 +39,8 @@ def test_the_best_setting_is_chosen_and_a_failure_stops_no_other_trial(cli, tmp_
     )
     Path("spec.yaml").write_text(
         "algo: {name: pasf, diagnostics_every: 0}\npreset: smoke\n"
-        "env: {name: 'flaky:make', horizon: 6, domains: {train: [{}, {wall: 60}], validation: [{wall: 9}]}}\n"
+        "env: {name: 'flaky:make', horizon: 6}\n"
+        "env.domains: {train: [{}, {wall: 60}], validation: [{wall: 9}]}\n"
         "grid: [{env.kwargs.flaky: true}, {env.kwargs.flaky: false, algo.beta: [1, 30]}]\n"
     )
 
