@@ -1,5 +1,6 @@
 """What a preset gives every goal method alike: environment steps, SAC's size, and scoring."""
 
+import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -7,6 +8,7 @@ from blockrl.algorithms.core.settings import Preset, PresetName, Stop
 from blockrl.envs.settings import EnvSettings
 
 _TASKS = ("reach", "door", "push", "pickup")
+_BUNDLED_DOMAINS = 3
 _SMOKE_EPOCHS = 3
 
 
@@ -24,7 +26,7 @@ def goal_preset(name: PresetName, env: EnvSettings, own: Mapping[str, Any]) -> P
     if name == "smoke":
         shared, stop = _smoke(env), Stop(iterations=_SMOKE_EPOCHS)
     else:
-        shared = by_task(env, _CPU_BUDGET if name == "cpu" else _PAPER_BUDGET)
+        shared = _stretch(by_task(env, _CPU_BUDGET if name == "cpu" else _PAPER_BUDGET), env)
         stop = Stop(env_steps=shared.pop("env_steps"))
         shared |= _CPU_SHARED if name == "cpu" else {}
     return Preset({**shared, **own}, stop)
@@ -33,6 +35,7 @@ def goal_preset(name: PresetName, env: EnvSettings, own: Mapping[str, Any]) -> P
 _PAPER_BUDGET = {
     "env_steps": (35_000, 150_000, 400_000, 280_000),
     "warmup_steps": (2000, 3000, 3000, 3000),
+    "epoch_steps": (900, 900, 900, 900),
     "eval_every": (2, 5, 10, 10),
 }
 _CPU_BUDGET = {
@@ -54,8 +57,21 @@ _CPU_SHARED = {
 }
 
 
-def _smoke(env: EnvSettings) -> dict[str, Any]:
-    horizon = getattr(env, "horizon", 50)
+def _stretch(budget: dict[str, Any], env: Any) -> dict[str, Any]:
+    """Return a budget that keeps its epochs under more training domains or longer episodes."""
+    learning = budget["env_steps"] - _BUNDLED_DOMAINS * budget["warmup_steps"]
+    factor = math.ceil(_BUNDLED_DOMAINS * env.horizon / budget["epoch_steps"])
+    warmup = max(budget["warmup_steps"], env.horizon)
+    return {
+        **budget,
+        "warmup_steps": warmup,
+        "epoch_steps": factor * budget["epoch_steps"],
+        "env_steps": len(env.domains.train) * warmup + factor * learning,
+    }
+
+
+def _smoke(env: Any) -> dict[str, Any]:
+    horizon = env.horizon
     return {
         "warmup_steps": horizon,
         "epoch_steps": 3 * horizon,

@@ -1,11 +1,11 @@
 """PA-SF, epoch by epoch."""
 
 from blockrl.algorithms.core.crew import Crew
-from blockrl.algorithms.core.method import Cost, Method, Metrics
+from blockrl.algorithms.core.method import Cost, Method, Metrics, Score
 from blockrl.algorithms.core.settings import Stop
+from blockrl.algorithms.goal import diagnostics
 from blockrl.algorithms.goal.collector import GoalCollector
 from blockrl.algorithms.goal.cost import Meter, seconds
-from blockrl.algorithms.goal.diagnostics import final_score, monitor
 from blockrl.algorithms.goal.policy import GoalPolicy
 from blockrl.algorithms.goal.sampling import collect, warm_up
 from blockrl.algorithms.goal.scoring import evaluate
@@ -14,6 +14,11 @@ from blockrl.algorithms.pasf.trainer import PASFTrainer
 from blockrl.envs.goal.contract import GoalFacts
 
 PASFCrew = Crew[PASFSettings, GoalFacts, PASFTrainer]
+
+_UNTRAINED = (
+    "The run ended before SAC's first epoch, so the policy is untrained. Resume it with a larger "
+    "stop, or train with a lower algo.sac_from."
+)
 
 
 def training_step(crew: PASFCrew) -> Metrics:
@@ -27,7 +32,16 @@ def training_step(crew: PASFCrew) -> Metrics:
     if batches := settings.vae_batches_in(epoch):
         metrics |= learner.fit_vae(batches, settings.aligned_only_in(epoch))
         learner.refresh(settings.skewed_after(epoch))
-    return metrics | monitor(crew)
+    return metrics | diagnostics.monitor(crew)
+
+
+def final_score(crew: PASFCrew) -> Score:
+    """Score the policy, and warn if the run has ended before SAC began."""
+    progress = crew.progress
+    progress.warnings[:] = [warning for warning in progress.warnings if warning != _UNTRAINED]
+    if progress.iteration <= crew.settings.sac_from:
+        progress.warnings.append(_UNTRAINED)
+    return diagnostics.final_score(crew)
 
 
 def estimate(crew: PASFCrew, stop: Stop) -> Cost:

@@ -3,6 +3,8 @@
 import numpy as np
 import pytest
 import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
 
 from blockrl.algorithms.core.packing import Packed, Unpacker, chunk_names
 from blockrl.algorithms.core.plain import PlainRun
@@ -52,6 +54,16 @@ def handed_to_learner(run):
     return handed
 
 
+class NoHostArrays(TorchDispatchMode):
+    """Refuses CPU arrays even where torch would quietly copy them over, as it does indices."""
+
+    def __torch_dispatch__(self, operation, types, args=(), kwargs=None):
+        for value in tree_leaves((args, kwargs)):
+            if isinstance(value, torch.Tensor) and value.ndim:
+                assert value.is_meta, operation
+        return operation(*args, **(kwargs or {}))
+
+
 class LyingSlider(Slider):
     """The same frames, with other true values."""
 
@@ -91,6 +103,31 @@ def test_a_preset_gives_every_method_the_same_steps(task, preset):
     }
 
     assert len(budgets) == 1
+
+
+@pytest.mark.parametrize("name", ["pasf", "skewfit"])
+@pytest.mark.parametrize(("domains", "horizon"), [(1, 50), (3, 50), (10, 50), (3, 2000)])
+def test_the_cpu_preset_keeps_its_twelve_epochs_on_a_users_environment(name, domains, horizon):
+    walls = {"train": [{"wall": wall} for wall in range(domains)]}
+    env = {"name": "tests.envs.dot_world:DotWorld", "horizon": horizon, "domains": walls}
+    problem = resolve_problem({"name": name}, env)
+    facts = problem.env.build().facts
+
+    left = problem.stop.env_steps - plan_round(problem.algo, facts, warmup=True).steps
+
+    assert left / plan_round(problem.algo, facts).steps == pytest.approx(12, abs=1.5)
+
+
+def test_a_run_that_ends_before_sac_begins_says_so_until_it_is_extended():
+    run = toy_run("pasf", sac_from=3)
+    run.finish()
+    (warning,) = run.crew.progress.warnings
+
+    run.step()
+    run.finish()
+
+    assert "untrained" in warning
+    assert not run.crew.progress.warnings
 
 
 @pytest.mark.parametrize("name", METHODS)
@@ -173,7 +210,7 @@ def test_scoring_and_diagnostics_change_nothing_and_the_seed_does():
 
 @pytest.mark.parametrize(("name", "settings"), VARIANTS)
 def test_updates_never_touch_the_host(name, settings):
-    # Meta tensors have no values to read, and do not mix with the CPU's.
+    # Meta tensors have no values, so whatever would wait for a GPU fails on them.
     source = toy_run(name, **settings)
     run = toy_run(name, device="meta", **settings)
     run.crew._call = lambda key, call, *rest: (source if call == "snapshot" else run).trainer.call(
@@ -183,10 +220,12 @@ def test_updates_never_touch_the_host(name, settings):
     trainer = run.trainer
 
     if name in ("misa", "dbc"):
-        terms = trainer._update(1)
+        with NoHostArrays():
+            terms = trainer._update(1)
     else:
         trainer.refresh(skewed=True)
-        terms = trainer._update_vae(1) | trainer._update_sac(1)
+        with NoHostArrays():
+            terms = trainer._update_vae(1) | trainer._update_sac(1)
 
     assert "loss/critic" in terms
     assert all(value.is_meta for value in terms.values())
