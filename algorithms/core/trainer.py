@@ -93,7 +93,7 @@ class Trainer(Generic[S, F]):
         torch.autograd.backward(loss, inputs=parameters)
         self.average([p.grad for p in parameters if p.grad is not None])
         if clip is not None:
-            torch.nn.utils.clip_grad_norm_(parameters, clip, foreach=True)
+            torch.nn.utils.clip_grad_norm_(parameters, clip, foreach=self.device.type != "meta")
         optimizer.step()
 
     def average(self, tensors: Sequence[Tensor]) -> None:
