@@ -1,4 +1,4 @@
-"""TASID's two losses (Liu et al., 2022)."""
+"""TASID's losses (Liu et al., 2022)."""
 
 import torch
 from torch import Tensor
@@ -38,3 +38,13 @@ def contrastive_loss(cluster_logits: Tensor, realness_logits: Tensor, actions: T
     swapped = torch.sigmoid(realness_logits.roll(1, dims=0).gather(2, index)[..., 0])
     errors = ((real - 1).square() + swapped.square()) / 2
     return (cluster_logits.softmax(dim=1) * errors).sum(dim=1).mean()
+
+
+def assignment_entropy(cluster_logits: Tensor) -> Tensor:
+    """Return mean_b H(φ(· | x_b)), given logits [batch, clusters].
+
+    Rewarding it keeps assignments soft while g is still poor. Otherwise the cluster with the
+    luckiest first weights takes two starts, and an empty cluster never gets a gradient.
+    """
+    log_shares = cluster_logits.log_softmax(dim=1)
+    return -(log_shares.exp() * log_shares).sum(dim=1).mean()

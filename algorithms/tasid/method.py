@@ -48,8 +48,8 @@ def training_step(crew: TASIDCrew) -> Metrics:
     if enough:
         if starts > 1 and progress.iteration == 0:
             metrics |= crew.learner.fit_clusters(pairs, actions)
-        elif settings.max_per_state:
-            rows = first_of_each(data["states"], settings.max_per_state)
+        elif settings.max_transitions:
+            rows = rows_in_turn(data["states"])[: settings.max_transitions]
             pairs, actions = pairs[rows], actions[rows]
         metrics |= crew.learner.fit_inverse_model(round_, step, pairs, actions)
 
@@ -93,9 +93,11 @@ def estimate(crew: TASIDCrew, stop: Stop) -> Cost:
     )
 
 
-def first_of_each(states: Indices, most: int) -> Indices:
-    """Return the rows that are among the first `most` of their state."""
-    return np.concatenate([np.flatnonzero(states == state)[:most] for state in np.unique(states)])
+def rows_in_turn(states: Indices) -> Indices:
+    """Return all rows: the first of every state, then the second of every state, and so on."""
+    by_state = np.argsort(states, kind="stable")
+    turns = np.arange(len(states)) - np.searchsorted(states[by_state], states[by_state])
+    return by_state[np.argsort(turns, kind="stable")]
 
 
 def _sample(crew: TASIDCrew, job: str, count: int, names: tuple[str, ...], **extra: int) -> Arrays:
@@ -117,7 +119,7 @@ def _test_supposed_starts(crew: TASIDCrew, round_: int) -> None:
         return
     best = np.nan_to_num(np.array(by_round, dtype=float), nan=-np.inf).argmax(axis=0)
     crew.learner.follow(best.tolist())
-    if len(set((np.arange(starts) + best) % starts)) < starts:
+    if len(set(((np.arange(starts) + best) % starts)[counts > 0])) < starts:
         crew.progress.warnings.append(
             "The clusters of first observations do not match the starts one to one, so some "
             "starts may be played wrongly. Raise algo.n_d, algo.n_t or algo.cluster_restarts."

@@ -26,8 +26,8 @@ class TASIDSettings(DiscreteSettings):
     """Once a smaller share of episodes lasts to a step, the last model serves the rest."""
     roll_in_noise: float = Field(0.0, ge=0, le=1)
     """In half of the episodes, the chance of a uniform action on the way. It finds rare states."""
-    max_per_state: int | None = Field(None, ge=10)
-    """Fit on at most so many transitions from one decoded state, so that rare states count."""
+    max_transitions: int | None = Field(None, ge=10)
+    """Fit on at most so many, taken evenly from the decoded states, so that rare ones count."""
     standardise: bool = True
     """Centre and scale inputs by the data so far. Otherwise bytes are only divided by 255."""
     convolutions: bool = True
@@ -48,8 +48,10 @@ class TASIDSettings(DiscreteSettings):
     """Stop after so many epochs with no gain on the held-out data."""
     min_gain: float = Field(1e-3, ge=0, le=1)
     """A smaller fall in the held-out loss does not renew the patience."""
-    cluster_restarts: int = Field(3, ge=1, le=100)
+    cluster_restarts: int = Field(4, ge=1, le=100)
     """With several starts: tries at clustering first observations, of which the best is kept."""
+    cluster_entropy: float = Field(0.02, ge=0, le=1)
+    """With several starts: the reward for soft assignments, which keeps clusters from merging."""
     n_t: int = Field(200, ge=1, le=10_000_000)
     """With several starts: episodes that test each pairing of a cluster with a start."""
 
@@ -58,7 +60,14 @@ class TASIDSettings(DiscreteSettings):
         """Return the preset's values for this environment."""
         algo = cls.shared_defaults(name, env)
         if name == "smoke":
-            small = {"n_d": 32, "epochs": 2, "n_t": 8, "cluster_restarts": 2, "image_size": 14}
+            small = {
+                "n_d": 32,
+                "epochs": 2,
+                "n_t": 8,
+                "max_transitions": 28,
+                "cluster_restarts": 2,
+                "image_size": 14,
+            }
             return Preset(algo | _cpu(env) | small)
         if name == "paper":
             return Preset(algo | _paper(env), Stop(episodes=_PAPER_EPISODES))
@@ -79,10 +88,10 @@ def _cpu(env: EnvSettings) -> dict[str, Any]:
         # One wrong state spoils an episode, so a longer lock needs a smaller error at each step.
         return {"n_d": min(2000 + 50 * env.model_dump()["horizon"], 6000)}
     # Where slips lead far from the route, the states that decide the score are the rare ones.
-    algo = {"roll_in_noise": 0.3, "max_per_state": 120, "batch_size": 64, "lr": 1e-3}
-    algo |= {"held_out": 0.1, "patience": 8}
+    algo = {"roll_in_noise": 0.3, "batch_size": 64, "lr": 1e-3, "patience": 8}
     if env.name == "lava":
-        return algo | {"n_d": 4000, "min_running": 0.03, "image_size": 14, "convolutions": False}
+        algo |= {"n_d": 4000, "max_transitions": 1500, "min_running": 0.03, "held_out": 0.1}
+        return algo | {"image_size": 14, "convolutions": False}
     return algo | {"n_d": 500}
 
 

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from blockrl.algorithms.core.method import Metrics
 from blockrl.algorithms.core.trainer import Trainer
 from blockrl.algorithms.discrete.policy import describe_target
-from blockrl.algorithms.tasid.losses import contrastive_loss, inverse_loss
+from blockrl.algorithms.tasid.losses import assignment_entropy, contrastive_loss, inverse_loss
 from blockrl.algorithms.tasid.moments import Moments
 from blockrl.algorithms.tasid.policy import TASIDPolicy
 from blockrl.algorithms.tasid.settings import TASIDSettings
@@ -112,8 +112,9 @@ class TASIDTrainer(Trainer[TASIDSettings, DiscreteFacts]):
         self._set_scale(realness, observations=1)
 
         def loss(rows: Tensor) -> Tensor:
-            logits = realness(after[rows]).unflatten(1, shape)
-            return contrastive_loss(clusters(before[rows]), logits, actions[rows])
+            assigned, judged = clusters(before[rows]), realness(after[rows]).unflatten(1, shape)
+            bonus = self.settings.cluster_entropy * assignment_entropy(assigned)
+            return contrastive_loss(assigned, judged, actions[rows]) - bonus
 
         return self._fit(both, loss, *split)[0], clusters
 

@@ -123,7 +123,7 @@ def read_sheet(path: Path, what: str, required: Sequence[str], optional: Sequenc
     sheet = Sheet(path, delimiter, [], {name: [] for name in places})
     for line, cells in _rows(path, stream, delimiter, header_line):
         complete = all(places[name] < len(cells) and cells[places[name]] for name in required)
-        if not complete and (not cells or cells[0].startswith("#")):
+        if not complete and (not cells or cells[0].startswith(("#", "```"))):
             continue
         if complete and all(_key(cells[places[name]]) == _key(name) for name in required):
             continue
