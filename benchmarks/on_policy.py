@@ -1,5 +1,6 @@
 """PPO on the lock, beside Stable-Baselines3 and RLlib."""
 
+import warnings
 from typing import Any
 
 import gymnasium
@@ -80,6 +81,8 @@ class _Ours:
 class _Baselines:
     def __init__(self, ours: _Ours, envs: VecEnv) -> None:
         settings, self._envs = ours.settings, envs
+        # Ours too ends each epoch with a short minibatch.
+        warnings.filterwarnings("ignore", "You have specified a mini-batch size")
         self._model = PPO(
             "MlpPolicy",
             envs,

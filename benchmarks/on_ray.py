@@ -13,9 +13,10 @@ from blockrl.algorithms.core.plain import PlainRun
 from blockrl.algorithms.core.problem import Problem
 from blockrl.algorithms.registry import find_algorithm
 
-# A tenth of an epoch's updates, so that RLlib's fixed costs weigh more than in a real run.
-_SHORT_EPOCH = {"warmup_steps": 300, "sac_updates": 150, "vae_batches": 20}
+# Few updates and a small buffer, so that RLlib's fixed costs weigh more than in a real run.
+_SHORT_EPOCH = {"warmup_steps": 300, "replay_frames": 600, "sac_updates": 100, "vae_batches": 20}
 _JOBS, _EPISODES = 6, 16
+_REPEATS = 5
 
 
 def ray() -> Rows:
@@ -32,8 +33,8 @@ def runners() -> Rows:
     """Compare Reach frames that reach the driver from two runners and from one."""
     pasf = problem("pasf", "reach")
     with _algorithm(pasf, runners=2) as two, _algorithm(pasf, runners=1) as one:
-        row = compare(_exploring(two.crew), {"one runner": _exploring(one.crew)}, "frames", WALL)
-    return {"runners": row}
+        peers = {"one runner": _exploring(one.crew)}
+        return {"runners": compare(_exploring(two.crew), peers, "frames", WALL, _REPEATS)}
 
 
 def _lower_of_both(actors: int) -> Row:
@@ -49,7 +50,7 @@ def _beside_plain_loop(task: Problem, actors: int, iterations: int) -> Row:
     with _algorithm(task, runners=actors, learners=actors) as algorithm:
         peers = {"a plain loop": _iterating(PlainRun(task).step, iterations)}
         what = f"{task.algo.name} iterations"
-        return compare(_iterating(algorithm.train, iterations), peers, what, WALL)
+        return compare(_iterating(algorithm.train, iterations), peers, what, WALL, _REPEATS)
 
 
 def _iterating(step: Callable[[], Any], count: int) -> Work:

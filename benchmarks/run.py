@@ -34,6 +34,7 @@ BENCHMARKS = {
     ),
     "shadowless": Benchmark("frames:shadowless", "sawyer, with the peer's shadows off", False),
     "matmul": Benchmark("updates:matmul", "updates, beside one large matrix product", False),
+    "compiled": Benchmark("updates:compiled", "updates with torch.compile, beside without", False),
     "split": Benchmark("split:split", "an iteration's sampling, beside its learning", False),
     "growth": Benchmark("growth:growth", "ten times the horizon, buffer and domains", False),
     "trials": Benchmark("growth:trials", "a sweep with ten times the trials", False),

@@ -1,7 +1,9 @@
 """How near the VAE's and SAC's updates come to the machine's matrix-multiply rate."""
 
+from typing import Any
+
 import torch
-from timing import Row, Rows, Work, median_rates, repeated, short
+from timing import Row, Rows, Work, compare, median_rates, repeated, short
 from torch.utils.flop_counter import FlopCounterMode
 from workloads import filled_run, problem, updating
 
@@ -28,6 +30,18 @@ def matmul() -> Rows:
     rates = median_rates(contenders)
     limit, unit = rates.pop("product"), "GFLOP a CPU second, beside one large product"
     return {f"matmul/{name}": Row(rate, limit, unit) for name, rate in rates.items()}
+
+
+def compiled() -> Rows:
+    """Compare updates whose losses go through `torch.compile` with plain ones, at `cpu` size."""
+    plain, traced = (filled_run(problem("pasf", "reach"), 2000) for _ in range(2))
+    rows = {}
+    for network, count in _UPDATES["cpu"].items():
+        module: Any = getattr(traced.trainer, network)
+        module.loss = torch.compile(module.loss, dynamic=False)
+        ours, peer = (updating(run, f"fit_{network}", count) for run in (traced, plain))
+        rows[f"compiled/{network}"] = compare(ours, {"no compiler": peer}, "updates")
+    return rows
 
 
 def _arithmetic(run: PlainRun, method: str, count: int) -> Work:
