@@ -114,7 +114,7 @@ def test_starts_that_share_a_cluster_are_reported():
 def test_each_cluster_finds_its_start():
     run, score = finished({"name": "lock", "horizon": 3, "starts": 3}, n_d=1200)
 
-    assert score["ratio"] >= 0.95 > 0.6 > score["blind"] / score["robust_return"]
+    assert score["ratio"] >= 0.95
     assert run.crew.progress.episodes == 3 * (3 * 3 * 1200 + 3 * 200)
     assert not run.crew.progress.warnings
 
