@@ -93,6 +93,8 @@ class DiscretePolicy(Policy):
         observations = torch.from_numpy(np.zeros((2, *spec.shape), dtype=spec.dtype))
         if spec.kind == "categories":
             observations += torch.tensor(spec.lows).reshape(spec.shape)
+        # An input may not share its name with an output.
+        memory = {"last_action" if name == "action" else name: v for name, v in memory.items()}
         outputs = ("action", *(f"next_{name}" for name in memory))
         return Graph(_Step(self), {"observation": observations, **memory}, outputs)
 

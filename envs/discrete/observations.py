@@ -51,7 +51,7 @@ class ObservationSpec:
                 f"{MAX_CATEGORIES:,}. Split the number into its parts, as a MultiDiscrete."
             )
         lows = tuple(np.ravel(space.start).tolist())
-        return cls("categories", tuple(space.shape), "int64", lows, tuple(counts))
+        return cls("categories", space.shape or (), "int64", lows, tuple(counts))
 
     @classmethod
     def from_json(cls, values: dict[str, Any]) -> Self:
@@ -162,7 +162,7 @@ def _image_layout(shape: tuple[int, ...]) -> tuple[int, int, int, int]:
 
 def _block_sums(images: NDArray[Any], down: int, across: int, dtype: type) -> NDArray[Any]:
     """Sum [batch, leading, height, width, trailing] over blocks. Those at the edge may be cut."""
-    bands = images[:, :, ::down].astype(dtype)
+    bands: NDArray[Any] = images[:, :, ::down].astype(dtype)
     for offset in range(1, down):
         rows = images[:, :, offset::down]
         bands[:, :, : rows.shape[2]] += rows

@@ -41,7 +41,8 @@ class _Table:
     def __init__(self, sheet: Sheet, horizon: int, actions: range) -> None:
         self._sheet, self._horizon, self._actions = sheet, horizon, actions
         states, successors = _labels(sheet)
-        steps = sheet.integers("step") if "step" in sheet.columns else [None] * len(states)
+        unnamed: list[int | None] = [None] * len(states)
+        steps = sheet.integers("step") if "step" in sheet.columns else unnamed
         self._first_step = _first_step(sheet, steps, horizon)
         self._first_rows: dict[str, int] = {}
         self._moves: dict[tuple[int | None, str, int], _Move] = {}

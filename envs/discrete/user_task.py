@@ -48,7 +48,7 @@ class GymnasiumTarget:
                 "actions with gymnasium.wrappers.TransformAction or DiscretizeAction."
             )
         observation = ObservationSpec.of(env.observation_space)
-        actions = range(int(space.start), int(space.start + space.n))
+        actions = range(int(space.start), int(space.start) + int(space.n))
         simulator = read_simulator(self._table, self._starts, self._horizon, actions)
         return DiscreteFacts(simulator, observation, self._instances, actions.start)
 

@@ -115,6 +115,15 @@ def test_a_rollout_counts_only_the_steps_before_the_end(tmp_path, limit, length,
     assert (data["observations"].argmax(axis=2) == 50 * np.minimum(range(9), length)).all()
 
 
+def test_no_input_of_the_graph_is_named_like_an_output():
+    policy = Replay(LockSettings().build().facts, [0])
+    policy.blank_memory = lambda count: {"action": torch.zeros(count, dtype=torch.int64)}
+
+    graph = policy.graph()
+    assert list(graph.inputs) == ["observation", "last_action"]
+    assert graph.outputs == ("action", "next_last_action")
+
+
 def test_jobs_share_out_every_episode():
     assert job_sizes(5, 1024) == [5]
     assert job_sizes(2500, 1024) == [833, 833, 834]

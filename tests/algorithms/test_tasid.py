@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 import torch
 import yaml
+from onnxruntime import InferenceSession
 
 from blockrl.algorithms.core.plain import PlainRun
 from blockrl.algorithms.core.policy import Snapshot
@@ -17,6 +18,7 @@ from blockrl.algorithms.tasid.collector import TASIDCollector
 from blockrl.algorithms.tasid.losses import inverse_loss
 from blockrl.algorithms.tasid.policy import TASIDPolicy
 from blockrl.envs.errors import InputError
+from blockrl.platform.export import export_onnx
 from tests.algorithms.blindfold import Blindfold
 from tests.envs.corridor import Corridor, corridor_section
 
@@ -182,7 +184,10 @@ def test_lavas_transitions_are_bytes_and_settled_episodes_can_be_skipped(skip):
 @pytest.mark.parametrize(
     ("env", "algo"), [(TWO_STARTS, {}), ({"name": "lava", "horizon": 4}, {"convolutions": True})]
 )
-def test_the_traced_graph_acts_alike_on_episodes_at_different_steps(monkeypatch, env, algo):
+@pytest.mark.parametrize("exported", [False, pytest.param(True, marks=pytest.mark.exhaustive)])
+def test_the_graph_acts_alike_on_episodes_at_different_steps(
+    monkeypatch, tmp_path, env, algo, exported
+):
     run, _ = finished(env, "smoke", **algo)
     run.crew.learner.follow([0, 1][: len(run.crew.facts.simulator.starts)])
     policy, task, rng = loaded(run), problem(env).env.build(), np.random.default_rng(0)
@@ -193,18 +198,22 @@ def test_the_traced_graph_acts_alike_on_episodes_at_different_steps(monkeypatch,
         inputs.append([torch.from_numpy(observations), *memory.values()])
         actions, memory = policy.decide(torch.from_numpy(policy.shrinker(observations)), memory)
         outputs.append([actions, *memory.values()])
-    monkeypatch.setattr(torch.jit, "is_tracing", lambda: True)
 
-    found = graph.module(*map(torch.cat, zip(*inputs, strict=True)))
+    batch = list(map(torch.cat, zip(*inputs, strict=True)))
+    if exported:
+        export_onnx(policy, tmp_path / "policy.onnx")
+        feed = {name: value.numpy() for name, value in zip(graph.inputs, batch, strict=True)}
+        found = map(torch.from_numpy, InferenceSession(tmp_path / "policy.onnx").run(None, feed))
+    else:
+        monkeypatch.setattr(torch.jit, "is_tracing", lambda: True)
+        found = graph.module(*batch)
     assert all(map(torch.equal, found, map(torch.cat, zip(*outputs, strict=True))))
     assert graph.outputs == ("action", *(f"next_{name}" for name in list(graph.inputs)[1:]))
 
 
 @pytest.mark.parametrize("env", ["lock", "lava"])
 def test_the_update_loop_stays_on_its_device(env):
-    trainer = PlainRun(
-        problem({"name": env, "horizon": 2}, "paper", grad_clip=None), device="meta"
-    ).trainer
+    trainer = PlainRun(problem({"name": env, "horizon": 2}, "paper"), device="meta").trainer
     model = trainer.policy.new_classifier(trainer.policy.actions, 2).to("meta")
     inputs = torch.zeros(40, *model[0].weight.shape, dtype=torch.uint8, device="meta")
     labels = torch.zeros(40, dtype=torch.int64, device="meta")
