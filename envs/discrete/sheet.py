@@ -108,8 +108,7 @@ def read_sheet(path: Path, what: str, required: Sequence[str], optional: Sequenc
     """
     text = read_text(path, what, MAX_BYTES)
     too_long = InputError(f"The {what} {path} has more rows than the limit of {MAX_ROWS:,}.")
-    # Twice the limit allows for a blank line after every row.
-    if text.count("\n") > 2 * MAX_ROWS + _MAX_TITLE_LINES:
+    if text.count("\n") - text.count("\n\n") > MAX_ROWS + _MAX_TITLE_LINES:
         raise too_long
     stream = io.StringIO(text)
     header_line, delimiter, header = _find_header(path, stream, required)
