@@ -2,16 +2,18 @@
 
 import numpy as np
 import pytest
+import torch
 
 from blockrl.algorithms.core.plain import PlainRun
 from blockrl.algorithms.core.problem import resolve_problem
 
 HORIZON, INSTANCE = 5, 0
 BATCHES, BATCHES_A_POINT = 40, 5
+OUR_SEEDS, RLLIB_SEEDS = 20, 6
 
 
-def our_problem(seed):
-    algo = {"name": "ppo", "iteration_episodes": 100, "eval_episodes": 1}
+def our_problem(seed, **algo):
+    algo |= {"name": "ppo", "iteration_episodes": 100, "eval_episodes": 1}
     env = {"name": "lock", "horizon": HORIZON, "instance": INSTANCE}
     return resolve_problem(algo, env, preset="paper", seed=seed)
 
@@ -21,7 +23,7 @@ def our_curve(seed):
     return [run.step()["score/training_return"] for _ in range(BATCHES)]
 
 
-def rllib_curve(seed):
+def rllib_config(seed):
     from ray.rllib.algorithms.ppo import PPOConfig
     from ray.rllib.core.rl_module.default_model_config import DefaultModelConfig
 
@@ -29,7 +31,7 @@ def rllib_curve(seed):
     model = DefaultModelConfig(
         fcnet_hiddens=[ours.hidden] * 2, fcnet_activation="relu", vf_share_layers=False
     )
-    config = (
+    return (
         PPOConfig()
         .environment(
             "blockrl/CombinationLock-v0", env_config={"horizon": HORIZON, "instance": INSTANCE}
@@ -53,13 +55,67 @@ def rllib_curve(seed):
             use_kl_loss=False,
         )
     )
-    algorithm = config.build_algo()
+
+
+def rllib_curve(seed):
+    algorithm = rllib_config(seed).build_algo()
     try:
         results = [algorithm.train()["env_runners"] for _ in range(BATCHES)]
     finally:
         algorithm.stop()
-    assert results[-1]["num_episodes_lifetime"] == BATCHES * ours.batch_episodes
+    assert results[-1]["num_episodes_lifetime"] == BATCHES * 100
     return [result["episode_return_mean"] for result in results]
+
+
+def ignore_padding(learner):
+    """RLlib pads each episode with a step, and counts it when it standardises the advantages."""
+    loss = learner.compute_loss_for_module
+
+    def restandardised(*, batch, **others):
+        real = batch["advantages"][batch["loss_mask"]]
+        advantages = (batch["advantages"] - real.mean()) / real.std(correction=0)
+        return loss(batch={**batch, "advantages": advantages}, **others)
+
+    learner.compute_loss_for_module = restandardised
+
+
+def rllib_weights(module):
+    """Return RLlib's actor and critic as [outputs, inputs + 1] matrices, layer by layer."""
+    linears = [layer for layer in module.modules() if isinstance(layer, torch.nn.Linear)]
+    matrices = [torch.column_stack([layer.weight, layer.bias]).detach() for layer in linears]
+    return [matrices[index].numpy() for index in (0, 2, 1, 3, 4, 5)]
+
+
+@pytest.mark.exhaustive
+def test_our_update_is_rllibs_on_the_same_weights_and_episodes():
+    from ray.rllib.env.single_agent_env_runner import SingleAgentEnvRunner
+
+    config, epochs = rllib_config(0), 60  # Enough to run into the clip.
+    runner = SingleAgentEnvRunner(config=config)
+    learner = config.build_learner(spaces=runner.get_spaces())
+    module = learner.module["default_policy"]
+    runner.module.load_state_dict(module.state_dict(), strict=False)
+    episodes = runner.sample(num_timesteps=100 * HORIZON)
+    batch = {
+        "observations": np.array([episode.get_observations() for episode in episodes]),
+        "actions": np.array([episode.get_actions() for episode in episodes], dtype=np.int64),
+        "rewards": np.array([episode.get_rewards() for episode in episodes], dtype=np.float32),
+        "lengths": np.full(len(episodes), HORIZON),
+    }
+    trainer = PlainRun(our_problem(0, minibatch=1000, epochs=epochs)).trainer
+    before = rllib_weights(module)
+    networks = [network for layer in trainer.networks._heads.layers for network in layer]
+    ours = [mine[: len(theirs)] for mine, theirs in zip(networks, before, strict=True)]
+    for mine, theirs in zip(ours, before, strict=True):
+        mine[:] = theirs
+    ignore_padding(learner)
+
+    trainer.update(batch)
+    learner.update(episodes=episodes, num_epochs=epochs, minibatch_size=100 * (HORIZON + 1))
+
+    for mine, theirs, start in zip(ours, rllib_weights(module), before, strict=True):
+        gap = np.linalg.norm(mine - theirs) / np.linalg.norm(theirs - start)
+        assert gap < 1e-3
 
 
 @pytest.mark.exhaustive
@@ -68,11 +124,11 @@ def test_our_learning_curve_is_rllibs(ray_cluster):
         curves = np.array([curve(seed) for seed in range(seeds)])
         return curves.reshape(seeds, -1, BATCHES_A_POINT).mean(axis=2)
 
-    ours, theirs = points(our_curve, 10), points(rllib_curve, 3)
+    ours, theirs = points(our_curve, OUR_SEEDS), points(rllib_curve, RLLIB_SEEDS)
 
     for name, curves in ("ours", ours), ("RLlib", theirs):
         print(name, curves.mean(axis=0).round(2), "sd", curves.std(axis=0, ddof=1).round(2))
     assert theirs[:, -1].mean() > 7
     # Three standard errors of the difference, and a margin for the flat parts.
-    allowed = 3 * ours.std(axis=0, ddof=1) * np.sqrt(1 / 10 + 1 / 3) + 0.3
+    allowed = 3 * ours.std(axis=0, ddof=1) * np.sqrt(1 / OUR_SEEDS + 1 / RLLIB_SEEDS) + 0.3
     np.testing.assert_array_less(abs(ours.mean(axis=0) - theirs.mean(axis=0)), allowed)
