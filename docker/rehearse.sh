@@ -45,11 +45,13 @@ done
 run train pasf reach preset=smoke
 run report /runs
 run cp --recursive /runs/. /mnt/kept
-# As a cluster's node: a login shell, and a token from outside.
+# As a cluster's node: a login shell, a token in the environment, and KubeRay's probe.
 # shellcheck disable=SC2016
-run env RAY_AUTH_TOKEN="$(od -An -N32 -tx1 /dev/urandom | tr -d ' \n')" bash --login -c '
-    ray start --head --node-ip-address=127.0.0.1 --block & node=$!
-    trap "kill $node; wait" EXIT
-    timeout 300 sh -c "until wget -qO- 127.0.0.1:52365/api/local_raylet_healthz; do sleep 2; done" &&
+run bash --login -c '
+    export RAY_AUTH_TOKEN=$(python -c "import secrets; print(secrets.token_hex())")
+    ray start --head --node-ip-address=127.0.0.1 --block >/dev/null &
+    trap "kill $!; wait" EXIT
+    probe="wget -qO- 127.0.0.1:52365/api/local_raylet_healthz"
+    timeout 300 sh -c "until $probe; do kill -0 $! || exit; sleep 2; done" &&
         ray job submit --address=http://127.0.0.1:8265 -- blockrl --version'
 echo "The run and its report are in $runs."

@@ -62,7 +62,7 @@ def goal_blocks(place: str, groups: list[Group]) -> Iterator[Block]:
             task,
             {f"score/{part}": f"{part} domains" for part in SPLITS},
             ("env_steps", distance),
-            ("do nothing", _do_nothing(task)),
+            ("do nothing", _logged_do_nothing(task)),
         )
         yield from learning_curves(
             f"{where}, latent error rate",
@@ -70,7 +70,8 @@ def goal_blocks(place: str, groups: list[Group]) -> Iterator[Block]:
             {f"ler/{part}": f"{part} domains" for part in SPLITS},
             ("env_steps", "latent error rate"),
         )
-        yield from pictures(where, champions(task))
+        for group in champions(task):
+            yield from pictures(where, group)
 
 
 def _cells(group: Group, last: str) -> dict[str, Cell]:
@@ -82,12 +83,15 @@ def _cells(group: Group, last: str) -> dict[str, Cell]:
     }
 
 
-def _do_nothing(groups: list[Group]) -> list[float]:
-    return [value for group in groups for value in group.scores("do_nothing")]
+def _logged_do_nothing(groups: list[Group]) -> list[float]:
+    """Curves come from fewer episodes than final scores, and so have a do-nothing of their own."""
+    logs = (run.progress.get("score/do_nothing", ()) for group in groups for run in group.runs)
+    return [value for log in logs for value in log if np.isfinite(value)]
 
 
 def _distances(title: str, groups: list[Group], theirs: dict[str, float], label: str) -> Chart:
     parts = [part for part in SPLITS if any(group.scores(part) for group in groups)]
+    still = [value for group in groups for value in group.scores("do_nothing")]
     absent = [name for name in theirs if name not in {group.method for group in groups}]
     methods = [*(group.method for group in groups), *absent]
     names = [*(f"{group.title} (n={len(group.finished)})" for group in groups), *absent]
@@ -100,7 +104,7 @@ def _distances(title: str, groups: list[Group], theirs: dict[str, float], label:
             for index, group in enumerate(groups):
                 _draw_bar(axes, index, group.scores(part), colours[index])
             axes.set_title(f"{part} domains")
-            if still := _do_nothing(groups):
+            if still:
                 line = style.reference(axes, float(np.mean(still)), upright=True)
         if theirs:
             for index, method in enumerate(methods):
@@ -123,7 +127,7 @@ def _distances(title: str, groups: list[Group], theirs: dict[str, float], label:
             axes.set_xlabel(label)
         seen = [value for group in groups for part in parts for value in group.scores(part)]
         row[0].set_xlim(0, 1.2 * max(*seen, *still, *theirs.values(), 1e-9))
-        row[0].locator_params("x", nbins=3)
+        row[0].locator_params("x", nbins=4)
         row[0].set_yticks(range(len(names)), [textwrap.fill(name, 32) for name in names])
         row[0].set_ylim(len(names) - 0.4, -0.6)
         if still:

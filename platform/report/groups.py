@@ -203,13 +203,14 @@ def _place(group: Group, keys: list[str]) -> list[Any]:
 
     task = [order(group.settings.get(key)) for key in keys if key.startswith("env.")]
     rest = [order(group.settings.get(key)) for key in keys]
-    return [rank("env.name", ENVIRONMENTS), task, rank("algo.name", _METHODS), group.method, rest]
+    method = [rank("algo.name", _METHODS), group.method, group.settings["preset"]]
+    return [rank("env.name", ENVIRONMENTS), task, method, rest]
 
 
 def _name(groups: list[Group]) -> None:
     differing = varied(groups)
     for group in groups:
-        preset = f" ({group.settings['preset']})" if "preset" in differing else ""
+        preset = f" [{group.settings['preset']}]" if "preset" in differing else ""
         group.title = group.method + preset
         group.task = pairs(group, (key for key in differing if key.startswith("env.")))
     for rivals in split(groups, lambda g: (g.env(), g.settings["algo.name"], g.settings["preset"])):

@@ -23,38 +23,29 @@ from blockrl.platform.runs.progress_log import read_rows
 MAX_PIXELS = 4_000_000
 MAX_BYTES = 8 << 20
 
+_DAMAGE = (ValueError, OSError, SyntaxError, csv.Error, Image.DecompressionBombError)
 _MARKERS = "o^s"
 _ROWS = ("frame", "decoded", "decoded for\nanother domain")
 
 
-def pictures(place: str, groups: list[Group]) -> Iterator[Block]:
-    """Yield the pictures of each group's lowest seed that has any. Damage goes in its notes."""
-    runs = {}
-    for group in groups:
-        drawn = (
-            r for r in group.finished or group.runs if RunFolder(r.path).diagnostics_dir.is_dir()
-        )
-        if run := next(drawn, None):
-            runs[group] = run
+def pictures(place: str, group: Group) -> Iterator[Block]:
+    """Yield the pictures of the group's lowest seed that has any. Damage goes in its notes."""
     readers: dict[str, Callable[[Path, str, str], Block]] = {
         "tsne.csv": _tsne,
-        "reconstructions.png": _reconstructions,
         "policy.gif": _policy,
+        "reconstructions.png": _reconstructions,
     }
-    for name, read in readers.items():
-        for group, run in runs.items():
-            path = RunFolder(run.path).diagnostics_dir / name
+    for run in group.finished or group.runs:
+        folder = RunFolder(run.path).diagnostics_dir
+        if not folder.is_dir():
+            continue
+        for name, read in readers.items():
             try:
-                if own_file(path, run.path, MAX_BYTES):
-                    yield read(path, f"{place}, {group.title}", f"One seed: {run.name}.")
-            except (
-                ValueError,
-                OSError,
-                SyntaxError,
-                csv.Error,
-                Image.DecompressionBombError,
-            ) as error:
+                if own_file(folder / name, run.path, MAX_BYTES):
+                    yield read(folder / name, f"{place}, {group.title}", f"One seed: {run.name}.")
+            except _DAMAGE as error:
                 run.notes.append(f"{name} is left out: {error}")
+        return
 
 
 def _tsne(path: Path, title: str, source: str) -> Chart:

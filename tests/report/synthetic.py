@@ -61,6 +61,8 @@ def rising_to(score, points=4, episodes=4000):
         row = {"iteration": index, "episodes": done, "env_steps": 10 * done, "wall_s": 2.0 * index}
         if "return" in score:
             row["score/return"] = score["return"] * (1 - left)
+        else:
+            row["score/do_nothing"] = 0.13
         for split, error in score.get("latent_error_rate", {}).items():
             if score[split] is not None:
                 row[f"score/{split}"] = score[split] + 0.15 * left

@@ -180,3 +180,9 @@ def test_the_latent_error_rate_has_a_panel_for_each_split(reach):
     panels = drawn(reach["Reach, latent error rate"]).axes
 
     assert [axes.lines[0].get_ydata()[-1] for axes in panels] == pytest.approx([0.1, 0.3, 0.4])
+
+
+def test_curves_stand_beside_the_do_nothing_of_their_own_episodes(reach):
+    axes = drawn(reach["Reach, learning curves"]).axes[0]
+
+    assert axes.lines[-1].get_ydata() == pytest.approx([0.13, 0.13])  # The final score's is 0.14.

@@ -98,8 +98,8 @@ def test_chromium_shows_every_picture_from_the_page_alone(seen):
         "robot:make, learning curves",
         "robot:make, latent error rate",
         "robot:make, PA-SF, t-SNE",
-        "robot:make, PA-SF, reconstructions",
         "robot:make, PA-SF, the policy",
+        "robot:make, PA-SF, reconstructions",
     ]
     assert all(scheme == "data:" and width > 0 for _, scheme, width in seen["images"])
     assert seen["overflow"] == 0

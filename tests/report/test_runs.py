@@ -122,8 +122,8 @@ def test_variants_get_the_papers_names(tmp_path):
     write_run(tmp_path / "d", "skewfit", "door", {"algo.train_on": "test"}, score=score)
 
     assert [group.label for group in groups_in(tmp_path)] == [
-        "PPO+RND (paper)",
-        "PPO+RND+DR (cpu)",
+        "PPO+RND [paper]",
+        "PPO+RND+DR [cpu]",
         "PA-SF w/o D",
         "Skew-Fit trained on test",
     ]
