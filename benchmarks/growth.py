@@ -72,7 +72,8 @@ def _measure(case: Case, scale: int) -> _Used:
     work()
     seconds, peak = time.process_time() - started, resource.getrusage(resource.RUSAGE_SELF)
     peak_bytes = peak.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
-    return _Used(seconds, (peak_bytes - before) / _MEGABYTE)
+    # A small job may fit in memory that is already held, and a ratio needs more than 0.
+    return _Used(seconds, max((peak_bytes - before) / _MEGABYTE, 1.0))
 
 
 def _tasid_horizon(scale: int) -> Callable[[], Any]:
