@@ -24,8 +24,10 @@ def print_sweep(place: Place, result: SweepResult) -> None:
     print(f"sweep   {place.address}")
     print(f"trials  {', '.join(f'{count} {status}' for status, count in result.statuses.items())}")
     for group in result.groups:
-        figure = f"{_shown(group['value'])} over {group['seeds']} seeds"
-        print(f"best    {pairs(group['task'])}: {pairs(group['best']) or 'one setting'}, {figure}")
+        if group["best"]:
+            figure = "infinite" if group["value"] is None else _shown(group["value"])
+            print(f"best    {pairs(group['task'])}: {pairs(group['best'])}")
+            print(f"        {figure} over {group['seeds']} seeds, by the {group['rule']}")
     if result.failures:
         print(
             f"See trials.csv. To try those that failed again: {resume_command(place)}",

@@ -104,7 +104,10 @@ class Training:
 
     def _start(self) -> MethodAlgorithm:
         def explain() -> None:
-            self._say(f"Waiting for actors: {self._allotment}. Free now: {free_resources()}.")
+            self._say(
+                f"Waiting for actors to start, or for their {self._allotment}. "
+                f"Not yet reserved: {free_resources()}."
+            )
 
         self._spec.problem.env.check()
         with explaining_waits(explain):

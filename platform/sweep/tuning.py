@@ -118,7 +118,10 @@ class _Relay(_DriverOnly, tune.Callback):
         pending = [trial for trial in trials if trial.status == "PENDING"]
         if pending and not any(trial.status == "RUNNING" for trial in trials):
             needs = pending[0].config["trial"].allotment
-            self._say(f"Waiting to start a trial, which needs {needs}. Free: {free_resources()}.")
+            self._say(
+                f"Waiting for a trial's process to start, or for its {needs}. "
+                f"Not yet reserved: {free_resources()}."
+            )
 
     def on_trial_result(
         self, iteration: int, trials: Any, trial: Any, result: Any, **_: Any
