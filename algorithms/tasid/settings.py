@@ -85,8 +85,10 @@ class TASIDSettings(DiscreteSettings):
 
 def _cpu(env: EnvSettings) -> dict[str, Any]:
     if env.name == "lock":
-        # One wrong state spoils an episode, so a longer lock needs a smaller error at each step.
-        return {"n_d": min(2000 + 50 * env.model_dump()["horizon"], 6000)}
+        # One wrong state spoils an episode, so a longer lock needs a smaller error at each step:
+        # more data, and a rate at which no lucky early epoch wins on the held-out loss.
+        horizon = env.model_dump()["horizon"]
+        return {"n_d": min(2000 + 50 * horizon, 6000), "lr": 5e-3 if horizon <= 10 else 1.5e-3}
     # Where slips lead far from the route, the states that decide the score are the rare ones.
     algo = {"roll_in_noise": 0.3, "batch_size": 64, "lr": 1e-3, "patience": 8}
     if env.name == "lava":
