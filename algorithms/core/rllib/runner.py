@@ -31,6 +31,7 @@ class MethodRunner(EnvRunner, Checkpointable):
     def _run_jobs(self) -> JobRunner:
         # Built on first use: an error in the constructor would reach nobody.
         problem = self.config.problem()
+        problem.env.check_machine()
         method = find_algorithm(problem.algo.name).method()
         return JobRunner(method, problem.algo, problem.env.build())
 
