@@ -22,8 +22,7 @@ _WORDS = {"true": True, "false": False, "null": None, "~": None, "": None}
 
 def read_yaml(path: Path) -> dict[str, Any]:
     """Return the mapping in a spec file."""
-    lines = read_text(path, "spec", MAX_BYTES).split("\n")
-    lines = [_UNQUOTED_START.sub(_as_spaces, line).rstrip(" \t") for line in lines]
+    lines = _with_plain_spaces(read_text(path, "spec", MAX_BYTES))
     first = next((i for i, line in enumerate(lines) if line and not line.startswith("#")), None)
     if first is not None and not re.search(r"[:={]|^\s*-", lines[first]):
         lines[first] = ""  # A title.
@@ -52,8 +51,14 @@ def write_yaml(values: dict[str, Any]) -> str:
     return yaml.dump(values, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=100)
 
 
-def _as_spaces(start: re.Match[str]) -> str:
-    return start[0].replace("\xa0", " ").expandtabs(4)
+def _with_plain_spaces(text: str) -> list[str]:
+    """Return the lines. Before any quote, a tab becomes one level of the file's indentation."""
+    level = min(map(len, re.findall(r"^( +)\w", text, re.MULTILINE)), default=2)
+
+    def spaces(start: re.Match[str]) -> str:
+        return start[0].replace("\xa0", " ").expandtabs(level)
+
+    return [_UNQUOTED_START.sub(spaces, line).rstrip(" \t") for line in text.split("\n")]
 
 
 def _plain(text: str) -> Any:

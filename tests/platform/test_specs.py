@@ -31,6 +31,7 @@ def read(content, *overrides):
         CLEAN.replace("\n", "\r\n"),
         CLEAN.replace("\n", " \t\n\n"),
         CLEAN.replace("  ", "\t"),
+        CLEAN.replace("  lr", "\tlr"),
         CLEAN.replace(": ", ":\t"),
         CLEAN.replace("0.", "0,"),
         CLEAN.replace("0.001", "1e-3"),
