@@ -1,5 +1,6 @@
 """With the `paper` preset's buffers full, a learner stays under 4 GB, saving and loading too."""
 
+import gc
 import resource
 import subprocess
 import sys
@@ -50,7 +51,9 @@ def measure():
     unpacker = Unpacker(packed.manifest)
     for name in chunk_names(packed.manifest):
         unpacker.put(name, packed.chunk(name))
+    # A resumed run starts in a new process, without the old trainer.
     del run, packed
+    gc.collect()
     PlainRun(problem).trainer.load_state_dict(unpacker.state())
     report("loading")
 
