@@ -1,5 +1,6 @@
 """The learner actor."""
 
+import gc
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -27,7 +28,8 @@ class MethodLearner(TorchLearner):
         method = find_algorithm(problem.algo.name).method()
         torch.set_num_threads(self.config.learner_threads)
         torch.backends.cudnn.deterministic = True
-        self.trainer = None  # Free the old buffers first.
+        self.trainer = None
+        gc.collect()  # Free the buffers of an earlier trainer, or of this process's last trial.
         self.trainer = method.new_trainer(problem.algo, facts, problem.seed, self.device)
         if self.config.num_learners > 1:
             self.trainer.rank, self.trainer.ranks = dist.get_rank(), dist.get_world_size()
