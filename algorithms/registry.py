@@ -42,6 +42,7 @@ ALGORITHMS = {
     "ppo": Entry("ppo", "PPO"),
     "ppo-rnd": Entry("ppo_rnd", "PPORND"),
     "pasf": Entry("pasf", "PASF"),
+    "pasf-grounded": Entry("pasf_grounded", "PASFGrounded"),
     "skewfit": Entry("skewfit", "SkewFit"),
     "skewfit-rad": Entry("skewfit_rad", "SkewFitRAD"),
     "misa": Entry("misa", "MISA"),

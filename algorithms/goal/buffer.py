@@ -84,7 +84,9 @@ class EpisodeBuffer:
         # Left empty, so that memory is taken only as frames arrive.
         self.frames = torch.empty((self.slots, *frame_shape), dtype=torch.uint8, device=device)
         self.actions = torch.zeros((self.slots, action_size), device=device)
-        self._aligned_starts = self._indices([ring.start for ring in self._rings[layout.domains :]])
+        self.aligned_starts = self._indices([ring.start for ring in self._rings[layout.domains :]])
+        """Each domain's first aligned slot. Slots equally far from these show one state."""
+        self.aligned_slots = self._rings[-1].capacity * self._rings[-1].stride
         # For each domain, oldest first: the length of each episode in replay, by its first slot.
         self._replay: list[dict[int, int]] = [{} for _ in range(layout.domains)]
         self.index()
@@ -128,6 +130,12 @@ class EpisodeBuffer:
         """Return the slots of each domain's episodes in replay, last frames and goals included."""
         return [self._indices(_slots(replay, extra=2)) for replay in self._replay]
 
+    def aligned_steps(self) -> Tensor:
+        """Return the slot before each step of the first domain's aligned buffer."""
+        ring = self._rings[self.layout.domains]
+        firsts = ring.start + ring.stride * np.arange(ring.held)
+        return self._indices(np.add.outer(firsts, np.arange(ring.length)).flatten())
+
     def deal(self, count: int) -> Tensor:
         """Return a domain for each of `count` rows, in turn."""
         return torch.arange(count, device=self.device) % self.layout.domains
@@ -150,7 +158,7 @@ class EpisodeBuffer:
         ring = self._rings[-1]
         frames = ring.length + 1
         drawn = torch.randint(ring.held * frames, (count,), generator=generator, device=self.device)
-        return self._aligned_starts[:, None] + drawn // frames * ring.stride + drawn % frames
+        return self.aligned_starts[:, None] + drawn // frames * ring.stride + drawn % frames
 
     def state_dict(self) -> dict[str, Any]:
         """Return views of what is stored."""

@@ -49,10 +49,15 @@ def final_score(crew: GoalCrew) -> Score:
 def _draw(crew: GoalCrew, found: Survey) -> None:
     crew.files.update(tsne_files(found.latents, crew.facts))
     if (rows := crew.learner.reconstructions(_RECONSTRUCTED)) is not None:
-        sheet = np.concatenate([np.concatenate(list(row), axis=1) for row in rows])
-        file = io.BytesIO()
-        Image.fromarray(sheet.repeat(2, axis=0).repeat(2, axis=1)).save(file, "PNG")
-        crew.files["reconstructions.png"] = file.getvalue()
+        crew.files["reconstructions.png"] = sheet(rows)
+
+
+def sheet(rows: Frames) -> bytes:
+    """Return rows of frames as one PNG, at twice the size."""
+    pixels = np.concatenate([np.concatenate(list(row), axis=1) for row in rows])
+    file = io.BytesIO()
+    Image.fromarray(pixels.repeat(2, axis=0).repeat(2, axis=1)).save(file, "PNG")
+    return file.getvalue()
 
 
 def tsne_files(latents: dict[str, Latents], facts: GoalFacts) -> dict[str, bytes]:

@@ -3,14 +3,19 @@
 That layout is channels-last, the fastest for these convolutions, and no layer leaves it.
 """
 
+from collections.abc import Mapping
+from typing import Any
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from blockrl.algorithms.goal.networks import mlp
 from blockrl.envs.goal.contract import FRAME_SIZE
 
 _MIN_LOG_VARIANCE = -6.907755278982137  # log 1e-3
 _BOTTLENECK = 3 * 3 * 64
+_KEYPOINTS = 16
 
 
 class _FirstLayer(nn.Conv2d):
@@ -88,6 +93,50 @@ class NormedEncoder(nn.Module):
         """Return the latents, [batch, latents]."""
         latents: Tensor = self.norm(self.head(_flatten(self.trunk(frames))).float())
         return latents
+
+
+class KeypointEncoder(nn.Module):
+    """Finds points in the picture, and reads the latents from where they are.
+
+    A point is the mean place under a softmax over a map. It moves with what it has found, so it
+    also holds in places that training seldom saw.
+    """
+
+    def __init__(self, latent_size: int, channels: int) -> None:
+        super().__init__()
+        self.trunk = nn.Sequential(
+            _FirstLayer(3, channels // 2, 4, stride=2),
+            nn.ReLU(inplace=True),
+            nn.Conv2d(channels // 2, channels, 3, stride=2, padding=1),
+            nn.ReLU(inplace=True),
+            nn.Conv2d(channels, channels, 3, padding=1),
+            nn.ReLU(inplace=True),
+        )
+        self.maps = nn.Linear(channels, _KEYPOINTS, bias=False)
+        places = torch.linspace(-3, 3, FRAME_SIZE // 4)
+        self.grid = nn.Buffer(torch.cartesian_prod(places, places), persistent=False)
+        self.direct = nn.Linear(2 * _KEYPOINTS, latent_size)
+        self.bent = mlp(2 * _KEYPOINTS, [64], latent_size)
+        self.used = nn.Buffer(torch.ones(latent_size))
+        """0 for a latent that has nothing to measure."""
+        _keep_variance(self.trunk)
+
+    def forward(self, frames: Tensor) -> Tensor:
+        """Return the latents, [batch, latents]."""
+        maps = self.maps(self.trunk(frames).permute(0, 2, 3, 1).flatten(1, 2))
+        # A place needs more digits than bfloat16 has.
+        with torch.autocast("cuda" if maps.is_cuda else "cpu", enabled=False):
+            points = (maps.float().transpose(1, 2).softmax(-1) @ self.grid).flatten(1)
+            latents: Tensor = self.used * (self.direct(points) + self.bent(points))
+        return latents
+
+
+def build_encoder(description: Mapping[str, Any]) -> nn.Module:
+    """Return the `encoder` that a description names, with its `latent_size` and any `channels`."""
+    if description["encoder"] == "gaussian":
+        return GaussianEncoder(description["latent_size"])
+    kind = {"normed": NormedEncoder, "keypoints": KeypointEncoder}[description["encoder"]]
+    return kind(description["latent_size"], description["channels"])
 
 
 class Decoder(nn.Module):

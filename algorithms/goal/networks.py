@@ -27,6 +27,7 @@ class Actor(nn.Module):
     ) -> None:
         super().__init__()
         self.layers = mlp(2 * latent_size, hidden, 2 * action_size)
+        self.latent_size = latent_size
         self.relative_goal = relative_goal
 
     def states(self, latents: Tensor, goals: Tensor) -> Tensor:

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from blockrl.algorithms.core.policy import Graph, Policy
-from blockrl.algorithms.goal.encoders import GaussianEncoder, NormedEncoder
+from blockrl.algorithms.goal.encoders import build_encoder
 from blockrl.algorithms.goal.networks import Actor
 from blockrl.algorithms.goal.settings import GoalSettings
 from blockrl.envs.errors import InputError
@@ -19,12 +19,10 @@ from blockrl.envs.goal.scaling import resize, resize_matrix, scale_actions
 _IMAGES = ("observation", "desired_goal")
 
 
-def describe(settings: GoalSettings, facts: GoalFacts, channels: int | None) -> dict[str, Any]:
-    """Return a policy's description: with DBC's encoder of so many `channels`, or the VAE's."""
+def describe(settings: GoalSettings, facts: GoalFacts, encoder: dict[str, Any]) -> dict[str, Any]:
+    """Return a policy's description, given what `build_encoder` needs."""
     return {
-        "encoder": "gaussian" if channels is None else "normed",
-        "channels": channels,
-        "latent_size": settings.latent_size,
+        **encoder,
         "hidden": list(settings.hidden),
         "relative_goal": settings.relative_goal,
         "image_shape": list(facts.image_shape),
@@ -38,14 +36,9 @@ class GoalPolicy(Policy):
 
     def __init__(self, description: dict[str, Any]) -> None:
         super().__init__(description)
-        latent_size = description["latent_size"]
-        self.encoder: nn.Module = (
-            GaussianEncoder(latent_size)
-            if description["encoder"] == "gaussian"
-            else NormedEncoder(latent_size, description["channels"])
-        )
+        self.encoder = build_encoder(description)
         self.actor = Actor(
-            latent_size,
+            description["latent_size"],
             description["hidden"],
             len(description["action_low"]),
             description["relative_goal"],

@@ -76,7 +76,6 @@ def _smoke(env: Any) -> dict[str, Any]:
         "warmup_steps": horizon,
         "epoch_steps": 3 * horizon,
         "replay_frames": 3 * horizon,
-        "latent_size": 4,
         "hidden": (16, 16),
         "sac_updates": 3,
         "sac_batch": 12,

@@ -37,7 +37,8 @@ class RewardedTrainer(GoalTrainer[S]):
     """One loss trains SAC, the encoder and a subclass's models, on frames."""
 
     def __init__(self, settings: S, facts: GoalFacts, device: torch.device) -> None:
-        super().__init__(settings, facts, device, settings.channels)
+        sizes = {"latent_size": settings.latent_size, "channels": settings.channels}
+        super().__init__(settings, facts, device, {"encoder": "normed", **sizes})
         self.rewards = self.columns["rewards"] = torch.zeros(self.buffer.slots, device=device)
         self.encoder = self.policy.encoder
         self.reward_head = mlp(2 * settings.latent_size, [settings.model_width], 1)

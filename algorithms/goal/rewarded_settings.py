@@ -26,12 +26,14 @@ _CPU = {
     "sac_batch": 30,
     "initial_temperature": 0.01,
 }
-_SMOKE = {"channels": 2, "model_width": 8}
+_SMOKE = {"latent_size": 4, "channels": 2, "model_width": 8}
 
 
 class RewardedSettings(GoalSettings):
     """A method that learns its encoder with SAC, from the true distance."""
 
+    latent_size: Width = 50
+    """The length of a frame's code."""
     channels: int = Field(32, ge=1, le=256)
     """Channels in each of the encoder's four convolutions."""
     model_width: Width = 512

@@ -32,6 +32,7 @@ def relabel(
     resampled: Tensor,
     shares: tuple[float, float],
     generator: Generator,
+    weights: Tensor | None = None,
 ) -> Transitions:
     """Return the steps after `slots` with hindsight goals, and the reward r = −‖z′ − z_g‖.
 
@@ -42,13 +43,15 @@ def relabel(
         resampled: A fresh goal for each row, [batch, latents].
         shares: The chances of the fresh goal and of a later frame. The rest keep their own goal.
         generator: For the choices.
+        weights: A factor for each latent in the reward.
     """
     choice = torch.rand(len(slots), generator=generator, device=slots.device)
     future, own = buffer.draw_future(slots, generator), buffer.last[slots] + 1
     stored = latents.index_select(0, torch.where(choice < sum(shares), future, own))
     goals = torch.where(choice[:, None] < shares[0], resampled, stored)
     before, after = latents.index_select(0, slots), latents.index_select(0, slots + 1)
-    rewards = -torch.linalg.vector_norm(after - goals, dim=-1)
+    gaps = after - goals if weights is None else weights * (after - goals)
+    rewards = -torch.linalg.vector_norm(gaps, dim=-1)
     return Transitions(before, buffer.actions.index_select(0, slots), rewards, after, goals)
 
 
@@ -58,7 +61,7 @@ class SAC(nn.Module):
     def __init__(self, actor: Actor, action_size: int, settings: GoalSettings) -> None:
         super().__init__()
         self.actor = actor
-        self.critic = TwinCritic(2 * settings.latent_size + action_size, settings.hidden)
+        self.critic = TwinCritic(2 * actor.latent_size + action_size, settings.hidden)
         self.target = copy.deepcopy(self.critic).requires_grad_(False)
         self.log_temperature = nn.Parameter(torch.tensor(math.log(settings.initial_temperature)))
         self._settings = settings

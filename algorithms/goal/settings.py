@@ -43,8 +43,6 @@ class GoalSettings(AlgoSettings):
     replay_frames: PositiveCount = 30_000
     """Steps that a domain's replay buffer holds, at 6.9 kB each."""
 
-    latent_size: Width = 8
-    """The length of a frame's code."""
     lr: Rate = 1e-3
     """Adam's rate for the encoder, and for the models that train it."""
     hidden: tuple[Width, ...] = Field((400, 300), min_length=1, max_length=8)

@@ -25,13 +25,13 @@ class GoalTrainer(Trainer[S, GoalFacts]):
     policy: GoalPolicy
 
     def __init__(
-        self, settings: S, facts: GoalFacts, device: torch.device, channels: int | None = None
+        self, settings: S, facts: GoalFacts, device: torch.device, encoder: dict[str, Any]
     ) -> None:
         super().__init__(settings, facts, device)
         action_size = len(facts.action_low)
         self.buffer = EpisodeBuffer(buffer_layout(settings, facts), action_size, device)
         self.domains = self.buffer.layout.domains
-        self.policy = GoalPolicy(describe(settings, facts, channels)).to(device)
+        self.policy = GoalPolicy(describe(settings, facts, encoder)).to(device)
         self.sac = SAC(self.policy.actor, action_size, settings).to(device)
         self.networks = nn.ModuleDict({"encoder": self.policy.encoder, "sac": self.sac})
         self.optimizers: dict[str, torch.optim.Optimizer] = {}

@@ -73,11 +73,6 @@ def log_importance(latents: Tensor, noise: Tensor, log_variance: Tensor, errors:
     return 0.5 * (ratio - torch.linalg.vector_norm(errors.flatten(1), dim=-1).square())
 
 
-def skew_weights(log_densities: Tensor, power: float) -> Tensor:
-    """w ∝ p̂(x)^α = exp(α·ℓ), summing to 1 over one domain's frames."""
-    return torch.softmax(power * log_densities.double(), dim=0)
-
-
 def _mean_norm(gaps: Tensor, squared: bool) -> Tensor:
     # `vector_norm` has the gradient 0 at 0, where the root of a sum has NaN.
     norms: Tensor = torch.linalg.vector_norm(gaps, dim=-1)

@@ -5,16 +5,9 @@ from typing import Any, Literal
 from pydantic import Field
 
 from blockrl.algorithms.core.settings import Preset, PresetName
+from blockrl.algorithms.goal.hindsight_settings import HindsightSettings
 from blockrl.algorithms.goal.presets import by_task, goal_preset
-from blockrl.algorithms.goal.settings import (
-    Alignment,
-    BatchSize,
-    Count,
-    GoalSettings,
-    PositiveCount,
-    Share,
-    Weight,
-)
+from blockrl.algorithms.goal.settings import BatchSize, Count, Weight, Width
 from blockrl.envs.errors import InputError
 from blockrl.envs.settings import EnvSettings
 
@@ -50,6 +43,7 @@ _CPU_BY_TASK = {
     "sac_updates": (1300, 3000, 3000, 3000),
 }
 _SMOKE = {
+    "latent_size": 4,
     "aligned_share": 1 / 3,
     "aligned_length": 16,
     "aligned_frames": 64,
@@ -63,9 +57,11 @@ _SMOKE = {
 }
 
 
-class PASFSettings(GoalSettings):
+class PASFSettings(HindsightSettings):
     """PA-SF: reach goal images in unseen domains, by aligning a VAE's latents across seen ones."""
 
+    latent_size: Width = 8
+    """The length of a frame's code."""
     alpha_mmd: Weight = 1000.0
     """The weight of the MMD loss, which pulls the domains' latents together."""
     alpha_diff: Weight = 0.1
@@ -76,13 +72,6 @@ class PASFSettings(GoalSettings):
     """The weight of the VAE's KL term."""
     domain_decoder: bool = True
     """Tell the decoder the domain, so that the latents need not carry it."""
-
-    aligned_share: Share = 1 / 6
-    """The part of an epoch's steps that is aligned. Above 0, the warm-up is all aligned."""
-    aligned_length: PositiveCount = 50
-    """Steps an aligned sequence, or the horizon if that is shorter."""
-    aligned_frames: PositiveCount = 15_000
-    """Steps that a domain's aligned buffer holds."""
     aligned_epochs: Count = 6
     """The first epochs, in which the aligned batch also serves for reconstruction."""
 
@@ -97,18 +86,12 @@ class PASFSettings(GoalSettings):
     vae_schedule: int = Field(2, ge=1, le=2)
     """1: from epoch 300, the VAE trains every third epoch. 2: from epoch 100, every second."""
 
-    skew_power: float = Field(-0.1, le=0)
-    """α: a frame is drawn in proportion to its density to this power. 0 is uniform."""
     skew_from: Count = 10
-    """The first epoch that draws by those weights."""
+    """The first epoch that draws frames by their skew weights."""
     density_samples: int = Field(10, ge=1, le=1000)
     """Latent samples behind each frame's density."""
     goals_from: Literal["buffer", "prior"] = "buffer"
     """Where new goals come from: the skewed buffer, or the VAE's prior."""
-    resampled_goals: Share = 0.5
-    """The part of a SAC batch that gets a new goal."""
-    future_goals: Share = 0.3
-    """The part that gets a later frame of its episode. The rest keeps the rollout's goal."""
     sac_from: Count = 0
     """The first epoch with SAC updates. A short run saves them until the latents mean something."""
 
@@ -125,20 +108,11 @@ class PASFSettings(GoalSettings):
     def check(self, env: EnvSettings) -> None:
         """Raise `InputError` for settings that contradict each other."""
         super().check(env)
-        if self.resampled_goals + self.future_goals > 1 + 1e-9:
-            raise InputError(
-                f"algo.resampled_goals ({self.resampled_goals}) and algo.future_goals "
-                f"({self.future_goals}) are parts of one batch. Lower them to a sum of at most 1."
-            )
         if (self.alpha_mmd or self.alpha_diff) and not self.aligned_share:
             raise InputError(
                 "algo.aligned_share is 0, but the MMD and difference losses need aligned frames. "
                 "Raise it, or set algo.alpha_mmd=0 and algo.alpha_diff=0."
             )
-
-    def alignment(self) -> Alignment:
-        """Return the method's aligned sampling."""
-        return Alignment(self.aligned_share, self.aligned_length, self.aligned_frames)
 
     def vae_batches_in(self, epoch: int) -> int:
         """Return an epoch's VAE updates, by the schedule."""

@@ -10,6 +10,7 @@ from torch.nn import functional
 
 from blockrl.algorithms.dbc.losses import bisimulation_loss, gaussian_nll
 from blockrl.algorithms.goal.encoders import GaussianEncoder
+from blockrl.algorithms.goal.hindsight import skew_weights
 from blockrl.algorithms.goal.scoring import latent_error_rate
 from blockrl.algorithms.misa.losses import adversarial_terms, l1_norm
 from blockrl.algorithms.pasf import losses
@@ -92,7 +93,7 @@ def test_the_density_estimate_is_exact_for_a_linear_model_with_its_true_posterio
 
 @pytest.mark.parametrize(("power", "odds"), [(0, 1), (-0.5, 3), (-1, 9)])
 def test_skewing_favours_the_rare_frame_however_low_the_densities(power, odds):
-    rare, common = losses.skew_weights(torch.tensor([-3000, -3000 + math.log(9)]), power)
+    rare, common = skew_weights(torch.tensor([-3000, -3000 + math.log(9)]), power)
 
     assert (rare / common, rare + common) == pytest.approx((odds, 1), rel=1e-3)
 

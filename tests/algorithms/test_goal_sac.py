@@ -17,7 +17,7 @@ def seeded():
 
 
 def new_sac(**values):
-    settings = GoalSettings(name="sac", latent_size=3, hidden=(16, 8), **values)
+    settings = GoalSettings(name="sac", hidden=(16, 8), **values)
     return SAC(Actor(3, settings.hidden, 2, relative_goal=False), 2, settings)
 
 

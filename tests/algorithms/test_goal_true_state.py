@@ -41,7 +41,6 @@ class StateLearner:
 
         settings = GoalSettings(
             name="sac",
-            latent_size=len(units),
             hidden=(128, 128),
             discount=0.95,
             tau=0.02,

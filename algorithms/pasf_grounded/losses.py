@@ -1,0 +1,78 @@
+"""What gives the latents a metric: the sum of actions, or else closeness in time."""
+
+import math
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+STEP = 0.2
+"""How far an action of 1 moves its latent."""
+
+_HUBER_BETA = 0.05
+_OUTSIDE = 0.01
+_REFERENCES = 256
+_BANDWIDTH = 0.2
+
+
+def dead_reckon(starts: Tensor, actions: Tensor, limits: Tensor | None = None) -> Tensor:
+    """Return how far actions move the hand's latents.
+
+        z ← clip(z + 0.2·a, low, high),  for each action in turn
+
+    Args:
+        starts: z, [batch, axes].
+        actions: [batch, steps, axes], zero past each row's last.
+        limits: low and high, [2, axes]. Without them it is the plain sum.
+    """
+    if limits is None:
+        return STEP * actions.sum(1)
+    low, high = limits
+    place = first = starts.clamp(low, high)
+    for action in actions.unbind(1):
+        place = torch.add(place, action, alpha=STEP).clamp_(low, high)
+    return place - first
+
+
+def visited_limits(latents: Tensor) -> Tensor:
+    """Return the box, [2, axes], that holds all of a batch but its outermost rows."""
+    ordered, outside = latents.sort(0).values, int(_OUTSIDE * len(latents))
+    return torch.stack([ordered[outside], ordered[-1 - outside]])
+
+
+def huber(found: Tensor, wanted: Tensor) -> Tensor:
+    """Return each row's error. It is nearly absolute, so a blocked hand's rows weigh little."""
+    return functional.smooth_l1_loss(found, wanted, reduction="none", beta=_HUBER_BETA).mean(-1)
+
+
+def explained_motion(moved: Tensor, reckoned: Tensor) -> float:
+    """Return 1 − Σ‖Δz − Δẑ‖² / Σ‖Δẑ‖²: 1 if latents move as reckoned, and 0 if they stand still."""
+    return float(1 - (moved - reckoned).square().sum() / reckoned.square().sum().clamp(min=1e-9))
+
+
+def time_contrast(before: Tensor, after: Tensor) -> Tensor:
+    """Return the loss of telling which frame came soon after which, by distance alone.
+
+        L = −mean_i log softmax_j(−‖z_i − z′_j‖² / (2·0.2)²)_i
+
+    Args:
+        before: z, [batch, latents].
+        after: z′, a few steps later in the same rows' episodes.
+    """
+    logits = -(before[:, None] - after).square().sum(-1) / (2 * STEP) ** 2
+    return -logits.log_softmax(-1).diagonal().mean()
+
+
+def misplacement(found: Tensor, wanted: Tensor) -> Tensor:
+    """Return the objects' summed error, given places [batch, objects, 2]. NaN asks for nothing."""
+    errors = huber(found, wanted.nan_to_num()) * wanted[..., 0].isfinite()
+    return errors.sum(-1).mean()
+
+
+def log_density(points: Tensor) -> Tensor:
+    """Return a kernel estimate of how common each row is among them, up to a constant."""
+    others = points[:: math.ceil(len(points) / _REFERENCES) | 1]
+    width = _BANDWIDTH * others.var(0, correction=0).sum().sqrt().clamp(min=1e-6)
+    near = (-0.5 * (torch.cdist(points, others) / width).square()).clamp(min=-30).exp()
+    # Each row counts itself, so that no outlier takes all the weight.
+    return (1 + near.sum(-1)).log()

@@ -1,0 +1,92 @@
+"""Find the objects: parts of the foreground whose place the hand's latents do not explain."""
+
+import torch
+from torch import Tensor
+
+from blockrl.envs.goal.contract import FRAME_SIZE
+
+_LEVELS = 16
+COLOURS = _LEVELS**3
+"""Colours are counted in so many bins."""
+
+_MOST_PARTS = 12
+_PART_RADIUS = 0.2
+_FEWEST_PIXELS = 4
+_NEIGHBOURS = 8
+_LEAST_SHARE = 0.2
+_LEAST_MOTION = 0.5 * 2 / FRAME_SIZE
+
+
+def colour_bins(frames: Tensor) -> Tensor:
+    """Return each pixel's bin, [frames, 48, 48]."""
+    red, green, blue = (frames // (256 // _LEVELS)).int().unbind(-1)
+    return (red * _LEVELS + green) * _LEVELS + blue
+
+
+def colour_parts(bins: Tensor) -> Tensor:
+    """Group the commonest of these pixels' colours by hue, and return masks, [parts, colours]."""
+    levels = torch.arange(_LEVELS, device=bins.device) + 1.0
+    colours = torch.cartesian_prod(levels, levels, levels)
+    light = colours.sum(-1, keepdim=True)
+    # Brightness counts for little, so that a shaded side stays with its object.
+    features = torch.cat([colours / light, 0.3 * light / light.max()], dim=-1)
+    counts, parts = torch.bincount(bins, minlength=COLOURS), []
+    free = torch.ones(COLOURS, dtype=torch.bool, device=bins.device)
+    while len(parts) < _MOST_PARTS and counts[free].any():
+        gaps = features - features[(counts * free).argmax()]
+        parts.append(free & (torch.linalg.vector_norm(gaps, dim=-1) < _PART_RADIUS))
+        free &= ~parts[-1]
+    return torch.stack(parts) if parts else free.new_zeros(0, COLOURS)
+
+
+def centres(bins: Tensor, masks: Tensor, parts: Tensor) -> Tensor:
+    """Return each part's mean pixel in [−1, 1], [frames, parts, 2]. It is NaN where it is hidden.
+
+    Args:
+        bins: [frames, 48, 48].
+        masks: The foreground, of the same shape.
+        parts: [parts, colours].
+    """
+    places = torch.linspace(-1, 1, FRAME_SIZE, device=bins.device)
+    found = torch.empty((len(bins), len(parts), 2), device=bins.device)
+    for index, part in enumerate(parts):
+        pixels = (part[bins] & masks).float()
+        columns, rows = pixels.sum(1), pixels.sum(2)
+        size = rows.sum(1, keepdim=True)
+        sums = torch.stack([columns @ places, rows @ places], dim=-1)
+        found[:, index] = torch.where(size >= _FEWEST_PIXELS, sums / size, torch.nan)
+    return found
+
+
+def unexplained(places: Tensor, hands: Tensor, episodes: Tensor) -> tuple[Tensor, Tensor]:
+    """Return how far each part strays from where the hand implies, and that share of its variance.
+
+    The hand implies the part's mean place in the frames of other episodes with the nearest latents.
+
+    Args:
+        places: From `centres`.
+        hands: [frames, latents].
+        episodes: [frames], equal within an episode.
+    """
+    gaps = torch.cdist(hands, hands).masked_fill_(episodes[:, None] == episodes, torch.inf)
+    nearest = gaps.topk(min(_NEIGHBOURS, len(hands)), largest=False).indices
+    stray, spread = (
+        (places - centre).square().sum(-1).nanmean(0)
+        for centre in (places[nearest].nanmean(1), places.nanmean(0))
+    )
+    return stray.sqrt(), stray / spread
+
+
+def choose_objects(places: Tensor, hands: Tensor, episodes: Tensor, most: int) -> Tensor:
+    """Return the indices of the parts that are objects, the least explained first."""
+    stray, share = unexplained(places, hands, episodes)
+    in_view = places[..., 0].isfinite().float().mean(0) > 0.5
+    objects = (in_view & (share > _LEAST_SHARE) & (stray > _LEAST_MOTION)).nonzero().flatten()
+    return objects[share[objects].argsort(descending=True)][:most]
+
+
+def ranges(places: Tensor) -> tuple[Tensor, Tensor]:
+    """Return each object's mean place, [objects, 2], and how far it goes from it, [objects, 1]."""
+    origins = places.nanmean(0)
+    gaps = torch.linalg.vector_norm(places - origins, dim=-1, keepdim=True)
+    return origins, gaps.nanquantile(0.98, dim=0).clamp(min=_LEAST_MOTION)

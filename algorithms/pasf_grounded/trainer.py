@@ -1,0 +1,190 @@
+"""Grounded PA-SF's learner. Its latents are the hand's, one an action, then two an object."""
+
+import math
+from collections.abc import Sequence
+from typing import Any, cast
+
+import torch
+from torch import Tensor
+
+from blockrl.algorithms.core.method import Metrics
+from blockrl.algorithms.core.policy import Arrays
+from blockrl.algorithms.goal.encoders import KeypointEncoder
+from blockrl.algorithms.goal.hindsight import HindsightTrainer, skew_weights
+from blockrl.algorithms.goal.sac import Terms
+from blockrl.algorithms.goal.trainer import floats
+from blockrl.algorithms.pasf_grounded import looks, losses, objects
+from blockrl.algorithms.pasf_grounded.pairs import AlignedFrames
+from blockrl.algorithms.pasf_grounded.settings import PASFGroundedSettings
+from blockrl.envs.goal.contract import Frames, GoalFacts
+
+_STAGE = 50
+"""Updates that share a learning rate, and a stock of looks."""
+_LOOKS = 128
+_SURVEYED = 3000
+_TIME_GAP = 3
+
+
+class GroundedTrainer(HindsightTrainer[PASFGroundedSettings]):
+    """Measures what its assumptions are worth. What to do about that is the caller's choice."""
+
+    def __init__(
+        self, settings: PASFGroundedSettings, facts: GoalFacts, device: torch.device
+    ) -> None:
+        self._axes = len(facts.action_low)
+        sizes = {"latent_size": self._axes + 2 * settings.objects, "channels": settings.channels}
+        super().__init__(settings, facts, device, {"encoder": "keypoints", **sizes})
+        self.encoder = cast(KeypointEncoder, self.policy.encoder)
+        self.encoder.used[self._axes :] = 0
+        self.optimizers["encoder"] = self._adam((self.encoder.parameters(), settings.lr))
+        self.aligned = AlignedFrames(self.buffer, settings.objects)
+        self.origins = torch.zeros((settings.objects, 2), device=device)
+        self.units = torch.ones((settings.objects, 1), device=device)
+        self.columns |= {
+            "masks": self.aligned.masks,
+            "places": self.aligned.places,
+            "colours": self.aligned.colours,
+            "origins": self.origins,
+            "units": self.units,
+        }
+        self._new: list[Tensor] = []
+
+    def store(self, batches: Sequence[Arrays]) -> None:
+        """Add episodes, and find the foreground of the aligned ones."""
+        super().store(batches)
+        while self._new:
+            self.aligned.study(self._new.pop())
+
+    def fit_encoder(self, updates: int, peak_lr: float, **lesson: Any) -> Metrics:
+        """Train the encoder for one cycle of its rate. The stored latents are stale until `refresh`.
+
+        `lesson` is as for `_update_encoder`.
+        """
+        totals: Terms = {}
+        for done in range(0, updates, _STAGE):
+            count = min(_STAGE, updates - done)
+            rate = peak_lr * _one_cycle((done + count / 2) / updates)
+            self.optimizers["encoder"].param_groups[0]["lr"] = rate
+            for name, value in self._update_encoder(count, **lesson).items():
+                totals[name] = totals.get(name, 0.0) + value * count / updates
+        return floats(totals)
+
+    def measure_agreement(self) -> tuple[float, float]:
+        """Return the foreground's share of what moves, and of all pixels."""
+        states = self._survey(_SURVEYED // 10)
+        moving = looks.agreed_motion(self.aligned.views(states), self.aligned.views(states + 1))
+        return moving, float(self.aligned.foreground(states).float().mean())
+
+    def measure_sums(self) -> float:
+        """Return how much of the stored hand latents' motion the sums of actions explain."""
+        states, gap = self._survey(_SURVEYED), self.settings.longest_gap
+        both, actions = self.aligned.draw(states, gap, self._common_generator())
+        before, after = self.latents[both, : self._axes].chunk(2)
+        reckoned = losses.dead_reckon(before, actions, losses.visited_limits(before))
+        return losses.explained_motion(after - before, reckoned)
+
+    def find_objects(self) -> int:
+        """Look for objects beside the stored hand latents, and return how many there are."""
+        states = self._survey(_SURVEYED)
+        bins = objects.colour_bins(self.buffer.frames[states])
+        masks = self.aligned.foreground(states)
+        parts = objects.colour_parts(bins[masks])
+        places = objects.centres(bins, masks, parts)
+        hands, episodes = self.latents[states, : self._axes], self.buffer.last[states]
+        chosen = objects.choose_objects(places, hands, episodes, self.settings.objects)
+
+        count = len(chosen)
+        if count:
+            self.aligned.colours[:count] = parts[chosen]
+            self.origins[:count], self.units[:count] = objects.ranges(places[:, chosen])
+            self.encoder.used[self._axes : self._axes + 2 * count] = 1
+            steps = self.buffer.aligned_steps()
+            self.aligned.study(torch.cat([steps, steps + 1]).unique())
+        return count
+
+    def picture(self, count: int) -> Frames:
+        """Return rows of frames: as stored, their foreground, its objects, and over new looks."""
+        states, generator = self._survey(count), self._common_generator()
+        frames, masks = self.buffer.frames[states], self.aligned.foreground(states)
+        in_object = masks & self.aligned.colours.any(0)[objects.colour_bins(frames)]
+        invented = looks.invent_looks(_LOOKS, generator, self.device)
+        rows = [frames.masked_fill(~kept[..., None], 128) for kept in (masks, in_object)]
+        pasted = self.aligned.show(states, invented, 1.0, generator)
+        return torch.stack([frames, *rows, pasted]).cpu().numpy()
+
+    def _update_encoder(self, count: int, *, pasting: bool, summing: bool, limits: bool) -> Terms:
+        """Take steps on pairs of aligned frames.
+
+        Args:
+            count: How many.
+            pasting: Show frames over invented looks.
+            summing: The hand's latents measure sums of actions, and otherwise closeness in time.
+            limits: Those sums stop at the edge of what the hand has visited.
+        """
+        settings, aligned, noise = self.settings, self.aligned, self.noise
+        rows, pasted = self._rows(settings.pairs), settings.pasted * pasting
+        invented = looks.invent_looks(_LOOKS, noise, self.device)
+        states = self._draw_states(count * rows).view(count, rows)
+        turn = torch.zeros(1, dtype=torch.int64, device=self.device)
+
+        def loss() -> tuple[Tensor, Terms]:
+            gap = settings.longest_gap if summing else _TIME_GAP
+            both, actions = aligned.draw(states.index_select(0, turn)[0], gap, noise)
+            turn.add_(1)
+            latents = self.encoder(aligned.show(both, invented, pasted, noise))
+            hands, found = latents[:, : self._axes], latents[:, self._axes :]
+            before, after = hands.chunk(2)
+            if summing:
+                reckoned = losses.dead_reckon(before.detach(), actions, box)
+                hand = losses.huber(after - before, reckoned).mean()
+            else:
+                hand = losses.time_contrast(before, after)
+            wanted = (aligned.places_of(both) - self.origins) / self.units
+            placed = losses.misplacement(found.view(wanted.shape), wanted)
+            return hand + placed, {"loss/hand": hand, "loss/objects": placed}
+
+        box = self._visited() if limits and summing else None
+        return self._fit("encoder", loss, count)
+
+    @torch.no_grad()
+    def _visited(self) -> Tensor:
+        """Return the limits of the hand's latents, as the encoder is now."""
+        frames = self.buffer.frames.index_select(0, self._survey(_LOOKS))
+        return losses.visited_limits(self.encoder(frames)[:, : self._axes])
+
+    def _draw_states(self, count: int) -> Tensor:
+        """Return aligned steps: half of them uniform, and half by their skew weights."""
+        steps = self.buffer.aligned_steps()
+        power = self.settings.skew_power if self.skewed else 0.0
+        weights = skew_weights(self._log_densities(steps), power) + 1 / len(steps)
+        return steps[torch.multinomial(weights, count, replacement=True, generator=self.noise)]
+
+    def _survey(self, count: int) -> Tensor:
+        """Return aligned steps that are evenly spread, at most so many."""
+        steps = self.buffer.aligned_steps()
+        return steps[:: math.ceil(len(steps) / count) | 1]
+
+    def _reward_weights(self) -> Tensor:
+        weights = self.encoder.used.clone()
+        weights[: self._axes] = torch.where(
+            weights[self._axes :].any(), self.settings.hand_weight, 1.0
+        )
+        return weights
+
+    def _log_densities(self, slots: Tensor) -> Tensor:
+        return losses.log_density(self.latents[slots] * self._reward_weights())
+
+    def _annotate(self, slots: Tensor, batch: Arrays) -> None:
+        super()._annotate(slots, batch)
+        if batch["aligned"] and batch["domain"] == 0:
+            self._new.append(slots[:, :-1].flatten())
+
+    @torch.no_grad()
+    def _encode(self, slots: Tensor, domain: int) -> None:
+        for chunk, frames in self._chunks(slots):
+            self.latents[chunk] = self.encoder(frames)
+
+
+def _one_cycle(share: float) -> float:
+    """Rise for a tenth of a round, and fall to zero along a cosine."""
+    return min(10 * share, 1.0) * (1 + math.cos(math.pi * share)) / 2
