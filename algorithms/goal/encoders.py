@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from blockrl.algorithms.goal.networks import mlp
+from blockrl.algorithms.goal.networks import full_precision, mlp
 from blockrl.envs.goal.contract import FRAME_SIZE
 
 _MIN_LOG_VARIANCE = -6.907755278982137  # log 1e-3
@@ -99,10 +99,11 @@ class KeypointEncoder(nn.Module):
     """Finds points in the picture, and reads the latents from where they are.
 
     A point is the mean place under a softmax over a map. It moves with what it has found, so it
-    also holds in places that training seldom saw.
+    also holds in places that training seldom saw. The last latents are `objects` points of their
+    own, as (point − origin)·gain: the others soon cling to the hand, and would never find one.
     """
 
-    def __init__(self, latent_size: int, channels: int) -> None:
+    def __init__(self, latent_size: int, channels: int, objects: int) -> None:
         super().__init__()
         self.trunk = nn.Sequential(
             _FirstLayer(3, channels // 2, 4, stride=2),
@@ -111,32 +112,48 @@ class KeypointEncoder(nn.Module):
             nn.ReLU(inplace=True),
             nn.Conv2d(channels, channels, 3, padding=1),
             nn.ReLU(inplace=True),
+            nn.Conv2d(channels, channels, 3, padding=1),
+            nn.ReLU(inplace=True),
         )
-        self.maps = nn.Linear(channels, _KEYPOINTS, bias=False)
-        places = torch.linspace(-3, 3, FRAME_SIZE // 4)
-        self.grid = nn.Buffer(torch.cartesian_prod(places, places), persistent=False)
-        self.direct = nn.Linear(2 * _KEYPOINTS, latent_size)
-        self.bent = mlp(2 * _KEYPOINTS, [64], latent_size)
-        self.used = nn.Buffer(torch.ones(latent_size))
-        """0 for a latent that has nothing to measure."""
+        self.maps = nn.Linear(channels, _KEYPOINTS + objects, bias=False)
+        self.maps.weight.data[_KEYPOINTS:] = 0
+        places = torch.linspace(-1, 1, FRAME_SIZE // 4)
+        self.grid = nn.Buffer(torch.cartesian_prod(places, places).flip(-1), persistent=False)
+        self.direct = nn.Linear(2 * _KEYPOINTS, latent_size - 2 * objects)
+        self.bent = mlp(2 * _KEYPOINTS, [64], latent_size - 2 * objects)
+        self.origins = nn.Buffer(torch.zeros(objects, 2))
+        self.gains = nn.Buffer(torch.zeros(objects, 1))
         _keep_variance(self.trunk)
 
     def forward(self, frames: Tensor) -> Tensor:
         """Return the latents, [batch, latents]."""
+        return self.read(frames)[0]
+
+    def read(self, frames: Tensor) -> tuple[Tensor, Tensor]:
+        """Return the latents, and the logits of the objects' maps, [batch, objects, cells]."""
         maps = self.maps(self.trunk(frames).permute(0, 2, 3, 1).flatten(1, 2))
         # A place needs more digits than bfloat16 has.
-        with torch.autocast("cuda" if maps.is_cuda else "cpu", enabled=False):
-            points = (maps.float().transpose(1, 2).softmax(-1) @ self.grid).flatten(1)
-            latents: Tensor = self.used * (self.direct(points) + self.bent(points))
-        return latents
+        with full_precision(maps):
+            maps = maps.float().transpose(1, 2)
+            points = maps.softmax(-1) @ self.grid
+            shared = 3 * points[:, :_KEYPOINTS].flatten(1)
+            own = self.scale(points[:, _KEYPOINTS:]).flatten(1)
+            hand = self.direct(shared) + self.bent(shared)
+        return torch.cat([hand, own], dim=-1), maps[:, _KEYPOINTS:]
+
+    def scale(self, places: Tensor) -> Tensor:
+        """Return the objects' latents, given places across and down, [batch, objects, 2]."""
+        return (places - self.origins) * self.gains
 
 
 def build_encoder(description: Mapping[str, Any]) -> nn.Module:
-    """Return the `encoder` that a description names, with its `latent_size` and any `channels`."""
-    if description["encoder"] == "gaussian":
-        return GaussianEncoder(description["latent_size"])
-    kind = {"normed": NormedEncoder, "keypoints": KeypointEncoder}[description["encoder"]]
-    return kind(description["latent_size"], description["channels"])
+    """Return the `encoder` that a description names, of the sizes that it gives."""
+    kind, latent_size = description["encoder"], description["latent_size"]
+    if kind == "gaussian":
+        return GaussianEncoder(latent_size)
+    if kind == "keypoints":
+        return KeypointEncoder(latent_size, description["channels"], description["objects"])
+    return NormedEncoder(latent_size, description["channels"])
 
 
 class Decoder(nn.Module):

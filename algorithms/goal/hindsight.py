@@ -9,7 +9,7 @@ from torch import Generator, Tensor
 from blockrl.algorithms.core.method import Metrics
 from blockrl.algorithms.core.policy import Arrays
 from blockrl.algorithms.goal.hindsight_settings import HindsightSettings
-from blockrl.algorithms.goal.sac import Terms, relabel
+from blockrl.algorithms.goal.sac import Terms, euclidean, relabel
 from blockrl.algorithms.goal.trainer import GoalTrainer, floats
 from blockrl.envs.goal.contract import Frames, GoalFacts
 
@@ -79,17 +79,17 @@ class HindsightTrainer(GoalTrainer[S]):
     def _new_goals(self, domains: Tensor) -> Tensor:
         return self.latents.index_select(0, self._draw_skewed(domains, self.noise))
 
-    def _reward_weights(self) -> Tensor | None:
-        return None
+    def _length(self, gaps: Tensor) -> Tensor:
+        return euclidean(gaps)
 
     def _update_sac(self, count: int) -> Terms:
         settings, buffer, noise = self.settings, self.buffer, self.noise
         domains = buffer.deal(self._rows(settings.sac_batch))
-        shares, weights = (settings.resampled_goals, settings.future_goals), self._reward_weights()
+        shares = (settings.resampled_goals, settings.future_goals)
 
         def loss() -> tuple[Tensor, Terms]:
             goals, slots = self._new_goals(domains), buffer.draw_steps(domains, noise)
-            batch = relabel(buffer, self.latents, slots, goals, shares, noise, weights)
+            batch = relabel(buffer, self.latents, slots, goals, shares, noise, self._length)
             return self.sac.loss(batch, noise)
 
         return self._fit("sac", loss, count, after=self.sac.update_target)

@@ -11,6 +11,11 @@ from torch.nn import functional
 _LOG_STD_RANGE = (-20.0, 2.0)
 
 
+def full_precision(tensor: Tensor) -> torch.autocast:
+    """Return a context that suspends mixed precision on a tensor's device."""
+    return torch.autocast("cuda" if tensor.is_cuda else "cpu", enabled=False)
+
+
 def mlp(inputs: int, hidden: Sequence[int], outputs: int) -> nn.Sequential:
     """Return a ReLU network with a linear last layer."""
     layers: list[nn.Module] = []
@@ -66,9 +71,11 @@ class TwinCritic(nn.Module):
         inputs = torch.cat([states, actions, states.new_ones(len(states), 1)], dim=-1)
         # Features come before the batch: the products with a narrow side are faster that way.
         hidden = torch.bmm(first, inputs.T.expand(2, -1, -1))
-        for weight, bias in zip(rest[::2], rest[1::2], strict=True):
+        for weight, bias in zip(rest[:-2:2], rest[1:-2:2], strict=True):
             hidden = torch.bmm(weight, hidden.relu_()).add_(bias)
-        return hidden.squeeze(1).float()
+        # Values of nearby actions differ by less than bfloat16 can tell.
+        with full_precision(hidden):
+            return torch.bmm(rest[-2], hidden.relu_().float()).add_(rest[-1]).squeeze(1)
 
 
 def _twins(rows: int, columns: int, fan_in: int) -> Tensor:

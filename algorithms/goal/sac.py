@@ -2,6 +2,7 @@
 
 import copy
 import math
+from collections.abc import Callable
 from typing import NamedTuple
 
 import torch
@@ -25,6 +26,12 @@ class Transitions(NamedTuple):
     goals: Tensor
 
 
+def euclidean(gaps: Tensor) -> Tensor:
+    """Return each row's length."""
+    lengths: Tensor = torch.linalg.vector_norm(gaps, dim=-1)
+    return lengths
+
+
 def relabel(
     buffer: EpisodeBuffer,
     latents: Tensor,
@@ -32,7 +39,7 @@ def relabel(
     resampled: Tensor,
     shares: tuple[float, float],
     generator: Generator,
-    weights: Tensor | None = None,
+    length: Callable[[Tensor], Tensor] = euclidean,
 ) -> Transitions:
     """Return the steps after `slots` with hindsight goals, and the reward r = −‖z′ − z_g‖.
 
@@ -43,15 +50,14 @@ def relabel(
         resampled: A fresh goal for each row, [batch, latents].
         shares: The chances of the fresh goal and of a later frame. The rest keep their own goal.
         generator: For the choices.
-        weights: A factor for each latent in the reward.
+        length: The norm in the reward.
     """
     choice = torch.rand(len(slots), generator=generator, device=slots.device)
     future, own = buffer.draw_future(slots, generator), buffer.last[slots] + 1
     stored = latents.index_select(0, torch.where(choice < sum(shares), future, own))
     goals = torch.where(choice[:, None] < shares[0], resampled, stored)
     before, after = latents.index_select(0, slots), latents.index_select(0, slots + 1)
-    gaps = after - goals if weights is None else weights * (after - goals)
-    rewards = -torch.linalg.vector_norm(gaps, dim=-1)
+    rewards = -length(after - goals)
     return Transitions(before, buffer.actions.index_select(0, slots), rewards, after, goals)
 
 

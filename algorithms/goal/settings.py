@@ -73,8 +73,8 @@ class GoalSettings(AlgoSettings):
     diagnostics_every: Count = 25
     """Epochs between t-SNE maps and reconstructions. The end has them too, unless this is 0."""
 
-    precision: Literal["float32", "bfloat16"] = "float32"
-    """`bfloat16` runs the updates' products in it. Faster only where the hardware has it."""
+    precision: Literal["float32", "bfloat16", "auto"] = "float32"
+    """Of the updates' products. `auto` is bfloat16 for SAC on latents, on a CPU that has it."""
     cuda_graphs: bool = False
     """Replay updates as CUDA graphs, with one learner on a GPU. Not yet tried on one."""
 

@@ -108,7 +108,7 @@ class GoalTrainer(Trainer[S, GoalFacts]):
         after: Callable[[], None] = lambda: None,
     ) -> Terms:
         """Take `count` steps on `loss`, which draws its own batch, and return its mean terms."""
-        mixed = self.settings.precision == "bfloat16" and self.device.type != "meta"
+        mixed = self._mixed(optimizer)
 
         def update() -> Terms:
             if mixed:
@@ -123,9 +123,19 @@ class GoalTrainer(Trainer[S, GoalFacts]):
 
         return repeat(update, count, self.noise if self._graphed and self.ranks == 1 else None)
 
+    def _mixed(self, optimizer: str) -> bool:
+        if self.settings.precision == "auto":
+            return optimizer == "sac" and self.device.type == "cpu" and native_bfloat16()
+        return self.settings.precision == "bfloat16" and self.device.type != "meta"
+
     @property
     def _graphed(self) -> bool:
         return self.settings.cuda_graphs and self.device.type == "cuda"
+
+
+def native_bfloat16() -> bool:
+    """Return whether this CPU multiplies bfloat16 itself. Others emulate it, slowly."""
+    return bool(torch.cpu.get_capabilities().get("avx512_bf16"))
 
 
 def floats(terms: Terms) -> dict[str, float]:

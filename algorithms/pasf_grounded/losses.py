@@ -69,6 +69,21 @@ def misplacement(found: Tensor, wanted: Tensor) -> Tensor:
     return errors.sum(-1).mean()
 
 
+def map_error(logits: Tensor, places: Tensor, grid: Tensor) -> Tensor:
+    """Return the cross-entropy of maps against the four cells around each place, bilinearly.
+
+    A map's mean alone is slow to learn from, and can be right with false peaks on both sides.
+
+    Args:
+        logits: [batch, objects, cells].
+        places: [batch, objects, 2]. NaN asks for nothing.
+        grid: The cells' places, [cells, 2], row by row.
+    """
+    offsets = (places[:, :, None] - grid).abs() / (grid[1, 0] - grid[0, 0])
+    wanted = (1 - offsets).clamp(min=0).prod(-1).nan_to_num()
+    return -(wanted * logits.log_softmax(-1)).sum((1, 2)).mean()
+
+
 def log_density(points: Tensor) -> Tensor:
     """Return a kernel estimate of how common each row is among them, up to a constant."""
     others = points[:: math.ceil(len(points) / _REFERENCES) | 1]

@@ -32,8 +32,9 @@ _NO_BACKGROUND = (
 )
 _NO_SUMS = (
     "Sums of actions explain only {:.0%} of the motion that the encoder sees, so its latents "
-    "measure closeness in time instead, which is coarser. Command speeds or steps rather than "
-    "torques. If you do, raise algo.hand_updates, or set algo.metric=sums."
+    "measure closeness in time instead, which is coarser, and no objects are sought. Command "
+    "speeds or steps rather than torques. If you do, raise algo.hand_updates, or set "
+    "algo.metric=sums."
 )
 
 
@@ -59,25 +60,29 @@ def ground(crew: GroundedCrew) -> Metrics:
     elif foreground > _MOST_FOREGROUND:
         warn(_NO_BACKGROUND)
 
-    # Limits come later: those of an untrained encoder would stop every sum at once.
-    lesson = {"pasting": pasting, "summing": settings.metric != "time", "limits": False}
-    learner.fit_encoder(settings.hand_updates, settings.lr, **lesson)
-    learner.refresh(skewed=False)
-    explained = learner.measure_sums()
-    if settings.metric == "auto" and explained < _LEAST_EXPLAINED:
-        warn(_NO_SUMS.format(max(explained, 0)))
-        lesson["summing"] = False
+    checks: Metrics = {"agreement": agreement, "objects": 0}
+    summing = settings.metric != "time"
+    if summing:
+        # Limits come later: those of an untrained encoder would stop every sum at once.
+        lesson = {"pasting": pasting, "summing": True, "limits": False}
         learner.fit_encoder(settings.hand_updates, settings.lr, **lesson)
         learner.refresh(skewed=False)
+        checks["explained"] = learner.measure_sums()
+        if settings.metric == "auto" and checks["explained"] < _LEAST_EXPLAINED:
+            warn(_NO_SUMS.format(max(checks["explained"], 0)))
+            summing = False
+    if not summing:
+        learner.use_all_latents()
+    elif pasting:
+        checks["objects"] = learner.find_objects()
 
-    found = learner.find_objects() if pasting else 0
-    lesson = crew.progress.notes["lesson"] = {**lesson, "limits": settings.limits}
+    lesson = {"pasting": pasting, "summing": summing, "limits": settings.limits}
+    crew.progress.notes["lesson"] = lesson
     learner.fit_encoder(settings.grounding_updates, settings.lr, **lesson)
     learner.refresh(skewed=True)
     learner.fit_sac(settings.sac_updates)
     if settings.diagnostics_every:
         crew.files["foreground.png"] = diagnostics.sheet(learner.picture(_PICTURED))
-    checks = {"agreement": agreement, "explained": explained, "objects": found}
     return {f"grounding/{name}": value for name, value in checks.items()}
 
 

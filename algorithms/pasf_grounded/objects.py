@@ -12,7 +12,8 @@ COLOURS = _LEVELS**3
 _MOST_PARTS = 12
 _PART_RADIUS = 0.2
 _FEWEST_PIXELS = 4
-_NEIGHBOURS = 8
+# Half an action's step. Finer differences between latents may come from the objects themselves.
+_NEARBY = 0.1
 _LEAST_SHARE = 0.2
 _LEAST_MOTION = 0.5 * 2 / FRAME_SIZE
 
@@ -61,7 +62,7 @@ def centres(bins: Tensor, masks: Tensor, parts: Tensor) -> Tensor:
 def unexplained(places: Tensor, hands: Tensor, episodes: Tensor) -> tuple[Tensor, Tensor]:
     """Return how far each part strays from where the hand implies, and that share of its variance.
 
-    The hand implies the part's mean place in the frames of other episodes with the nearest latents.
+    The hand implies the part's mean place in other episodes' frames with nearby latents.
 
     Args:
         places: From `centres`.
@@ -69,10 +70,12 @@ def unexplained(places: Tensor, hands: Tensor, episodes: Tensor) -> tuple[Tensor
         episodes: [frames], equal within an episode.
     """
     gaps = torch.cdist(hands, hands).masked_fill_(episodes[:, None] == episodes, torch.inf)
-    nearest = gaps.topk(min(_NEIGHBOURS, len(hands)), largest=False).indices
+    weights = (-0.5 * (gaps / _NEARBY).square()).softmax(-1)
+    seen = places.isfinite().flatten(1).float()
+    implied = weights @ places.nan_to_num().flatten(1) / (weights @ seen)
     stray, spread = (
         (places - centre).square().sum(-1).nanmean(0)
-        for centre in (places[nearest].nanmean(1), places.nanmean(0))
+        for centre in (implied.view(places.shape), places.nanmean(0))
     )
     return stray.sqrt(), stray / spread
 

@@ -24,11 +24,8 @@ _LEARNING = {
     "tau": 0.02,
     "initial_temperature": 0.05,
 }
-_CPU_BY_TASK = {
-    "grounding_updates": (6000, 6000, 6000, 6000),
-    "sac_updates": (500, 1500, 1500, 1500),
-}
-_PAPER = {"grounding_updates": 12_000, "encoder_updates": 200, "sac_updates": 500}
+_CPU_BY_TASK = {"sac_updates": (500, 1200, 1200, 1200)}
+_PAPER = {"grounding_updates": 12_000, "sac_updates": 500}
 _SMOKE = {
     "aligned_share": 1 / 3,
     "aligned_length": 16,
@@ -50,7 +47,7 @@ class PASFGroundedSettings(HindsightSettings):
     pasted: Share = 0.85
     """The part of the encoder's inputs that gets an invented look behind its foreground."""
     metric: Literal["auto", "sums", "time"] = "auto"
-    """What the hand's latents measure: sums of actions, closeness in time, or sums if they fit."""
+    """What the latents measure: sums of actions, closeness in time, or sums if they fit."""
     longest_gap: int = Field(16, ge=1, le=1000)
     """The most steps between the two frames of a pair."""
     limits: bool = True
@@ -60,15 +57,15 @@ class PASFGroundedSettings(HindsightSettings):
     hand_weight: Share = 0.1
     """The hand's weight in the reward, once there is an object."""
 
-    channels: int = Field(32, ge=2, le=256)
+    channels: int = Field(24, ge=2, le=256)
     """The width of the encoder's convolutions."""
     pairs: BatchSize = 16
     """Pairs of frames in an update of the encoder."""
     hand_updates: PositiveCount = 2000
     """Encoder updates on the warm-up's frames, before the checks and the search for objects."""
-    grounding_updates: Count = 6000
+    grounding_updates: Count = 4000
     """Encoder updates on those frames, afterwards."""
-    encoder_updates: Count = 300
+    encoder_updates: Count = 200
     """Encoder updates in every epoch."""
     tuning_lr: Rate = 1e-3
     """The peak rate of those. `lr` is that of the first two rounds."""

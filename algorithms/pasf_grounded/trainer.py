@@ -1,7 +1,7 @@
 """Grounded PA-SF's learner. Its latents are the hand's, one an action, then two an object."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, cast
 
 import torch
@@ -11,7 +11,7 @@ from blockrl.algorithms.core.method import Metrics
 from blockrl.algorithms.core.policy import Arrays
 from blockrl.algorithms.goal.encoders import KeypointEncoder
 from blockrl.algorithms.goal.hindsight import HindsightTrainer, skew_weights
-from blockrl.algorithms.goal.sac import Terms
+from blockrl.algorithms.goal.sac import Terms, euclidean
 from blockrl.algorithms.goal.trainer import floats
 from blockrl.algorithms.pasf_grounded import looks, losses, objects
 from blockrl.algorithms.pasf_grounded.pairs import AlignedFrames
@@ -23,6 +23,7 @@ _STAGE = 50
 _LOOKS = 128
 _SURVEYED = 3000
 _TIME_GAP = 3
+_MAP_WEIGHT = 0.1
 
 
 class GroundedTrainer(HindsightTrainer[PASFGroundedSettings]):
@@ -32,20 +33,23 @@ class GroundedTrainer(HindsightTrainer[PASFGroundedSettings]):
         self, settings: PASFGroundedSettings, facts: GoalFacts, device: torch.device
     ) -> None:
         self._axes = len(facts.action_low)
-        sizes = {"latent_size": self._axes + 2 * settings.objects, "channels": settings.channels}
-        super().__init__(settings, facts, device, {"encoder": "keypoints", **sizes})
+        shape = {
+            "encoder": "keypoints",
+            "latent_size": self._axes + 2 * settings.objects,
+            "channels": settings.channels,
+            "objects": settings.objects,
+        }
+        super().__init__(settings, facts, device, shape)
         self.encoder = cast(KeypointEncoder, self.policy.encoder)
-        self.encoder.used[self._axes :] = 0
         self.optimizers["encoder"] = self._adam((self.encoder.parameters(), settings.lr))
         self.aligned = AlignedFrames(self.buffer, settings.objects)
-        self.origins = torch.zeros((settings.objects, 2), device=device)
-        self.units = torch.ones((settings.objects, 1), device=device)
+        self._minor = torch.zeros_like(self.latents[0], dtype=torch.bool)
+        """The hand's latents, once there is an object."""
         self.columns |= {
+            "minor": self._minor,
             "masks": self.aligned.masks,
             "places": self.aligned.places,
             "colours": self.aligned.colours,
-            "origins": self.origins,
-            "units": self.units,
         }
         self._new: list[Tensor] = []
 
@@ -56,16 +60,17 @@ class GroundedTrainer(HindsightTrainer[PASFGroundedSettings]):
             self.aligned.study(self._new.pop())
 
     def fit_encoder(self, updates: int, peak_lr: float, **lesson: Any) -> Metrics:
-        """Train the encoder for one cycle of its rate. The stored latents are stale until `refresh`.
+        """Train the encoder for one cycle of its rate. Stored latents are stale until `refresh`.
 
-        `lesson` is as for `_update_encoder`.
+        `lesson` is as for `_encoder_loss`.
         """
         totals: Terms = {}
         for done in range(0, updates, _STAGE):
             count = min(_STAGE, updates - done)
             rate = peak_lr * _one_cycle((done + count / 2) / updates)
             self.optimizers["encoder"].param_groups[0]["lr"] = rate
-            for name, value in self._update_encoder(count, **lesson).items():
+            terms = self._fit("encoder", self._encoder_loss(count, **lesson), count)
+            for name, value in terms.items():
                 totals[name] = totals.get(name, 0.0) + value * count / updates
         return floats(totals)
 
@@ -95,12 +100,17 @@ class GroundedTrainer(HindsightTrainer[PASFGroundedSettings]):
 
         count = len(chosen)
         if count:
+            self._minor[: self._axes] = True
             self.aligned.colours[:count] = parts[chosen]
-            self.origins[:count], self.units[:count] = objects.ranges(places[:, chosen])
-            self.encoder.used[self._axes : self._axes + 2 * count] = 1
+            origins, ranges = objects.ranges(places[:, chosen])
+            self.encoder.origins[:count], self.encoder.gains[:count] = origins, 1 / ranges
             steps = self.buffer.aligned_steps()
             self.aligned.study(torch.cat([steps, steps + 1]).unique())
         return count
+
+    def use_all_latents(self) -> None:
+        """Give up telling the hand from the objects."""
+        self.encoder.gains.fill_(1)
 
     def picture(self, count: int) -> Frames:
         """Return rows of frames: as stored, their foreground, its objects, and over new looks."""
@@ -112,39 +122,43 @@ class GroundedTrainer(HindsightTrainer[PASFGroundedSettings]):
         pasted = self.aligned.show(states, invented, 1.0, generator)
         return torch.stack([frames, *rows, pasted]).cpu().numpy()
 
-    def _update_encoder(self, count: int, *, pasting: bool, summing: bool, limits: bool) -> Terms:
-        """Take steps on pairs of aligned frames.
+    def _encoder_loss(
+        self, count: int, *, pasting: bool, summing: bool, limits: bool
+    ) -> Callable[[], tuple[Tensor, Terms]]:
+        """Return a loss that takes new pairs of aligned frames at each call.
 
         Args:
-            count: How many.
+            count: How often it will be called.
             pasting: Show frames over invented looks.
-            summing: The hand's latents measure sums of actions, and otherwise closeness in time.
+            summing: The hand's latents measure sums of actions. Otherwise all measure time.
             limits: Those sums stop at the edge of what the hand has visited.
         """
         settings, aligned, noise = self.settings, self.aligned, self.noise
         rows, pasted = self._rows(settings.pairs), settings.pasted * pasting
         invented = looks.invent_looks(_LOOKS, noise, self.device)
         states = self._draw_states(count * rows).view(count, rows)
+        box = self._visited() if limits and summing else None
         turn = torch.zeros(1, dtype=torch.int64, device=self.device)
 
         def loss() -> tuple[Tensor, Terms]:
             gap = settings.longest_gap if summing else _TIME_GAP
             both, actions = aligned.draw(states.index_select(0, turn)[0], gap, noise)
             turn.add_(1)
-            latents = self.encoder(aligned.show(both, invented, pasted, noise))
-            hands, found = latents[:, : self._axes], latents[:, self._axes :]
-            before, after = hands.chunk(2)
-            if summing:
-                reckoned = losses.dead_reckon(before.detach(), actions, box)
-                hand = losses.huber(after - before, reckoned).mean()
-            else:
-                hand = losses.time_contrast(before, after)
-            wanted = (aligned.places_of(both) - self.origins) / self.units
+            latents, maps = self.encoder.read(aligned.show(both, invented, pasted, noise))
+            if not summing:
+                contrast = losses.time_contrast(*latents.chunk(2))
+                return contrast, {"loss/time": contrast}
+            (before, after), found = latents[:, : self._axes].chunk(2), latents[:, self._axes :]
+            reckoned = losses.dead_reckon(before.detach(), actions, box)
+            hand = losses.huber(after - before, reckoned).mean()
+            places = aligned.places_of(both)
+            wanted = self.encoder.scale(places)
             placed = losses.misplacement(found.view(wanted.shape), wanted)
-            return hand + placed, {"loss/hand": hand, "loss/objects": placed}
+            mapped = losses.map_error(maps, places, self.encoder.grid)
+            terms = {"loss/hand": hand, "loss/objects": placed, "loss/maps": mapped}
+            return hand + placed + _MAP_WEIGHT * mapped, terms
 
-        box = self._visited() if limits and summing else None
-        return self._fit("encoder", loss, count)
+        return loss
 
     @torch.no_grad()
     def _visited(self) -> Tensor:
@@ -164,15 +178,17 @@ class GroundedTrainer(HindsightTrainer[PASFGroundedSettings]):
         steps = self.buffer.aligned_steps()
         return steps[:: math.ceil(len(steps) / count) | 1]
 
-    def _reward_weights(self) -> Tensor:
-        weights = self.encoder.used.clone()
-        weights[: self._axes] = torch.where(
-            weights[self._axes :].any(), self.settings.hand_weight, 1.0
-        )
-        return weights
+    def _new_goals(self, domains: Tensor) -> Tensor:
+        # In stored frames the hand is mostly by the object. In a real goal it may be anywhere.
+        goals, others = super()._new_goals(domains.repeat(2)).chunk(2)
+        return torch.where(self._minor, others, goals)
+
+    def _length(self, gaps: Tensor) -> Tensor:
+        minor = self._minor
+        return euclidean(gaps * ~minor) + self.settings.hand_weight * euclidean(gaps * minor)
 
     def _log_densities(self, slots: Tensor) -> Tensor:
-        return losses.log_density(self.latents[slots] * self._reward_weights())
+        return losses.log_density(self.latents[slots] * ~self._minor)
 
     def _annotate(self, slots: Tensor, batch: Arrays) -> None:
         super()._annotate(slots, batch)

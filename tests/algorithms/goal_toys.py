@@ -6,7 +6,7 @@ from blockrl.algorithms.core.plain import PlainRun
 from blockrl.algorithms.core.problem import resolve_problem
 from blockrl.envs.goal.contract import GoalFacts, Truth
 
-METHODS = ["pasf", "skewfit", "skewfit-rad", "misa", "dbc"]
+METHODS = ["pasf", "pasf-grounded", "skewfit", "skewfit-rad", "misa", "dbc"]
 HORIZON = 8
 STEP = 0.25
 WALLS = {

@@ -1,4 +1,4 @@
-"""What holds for all five goal methods."""
+"""What holds for all goal methods."""
 
 import numpy as np
 import pytest
@@ -184,16 +184,18 @@ def test_episodes_that_do_not_divide_evenly_go_round_the_domains():
     assert run.trainer.buffer.sizes == [2 * HORIZON] * 3
 
 
-@pytest.mark.parametrize("name", METHODS)
-def test_a_resumed_run_ends_with_the_same_bits(name):
-    unbroken = trained(toy_run(name, stop={"iterations": 6}))
-    first = trained(toy_run(name, stop={"iterations": 3}))
+@pytest.mark.parametrize(
+    ("name", "settings"), [*((name, {}) for name in METHODS), ("pasf", {"precision": "bfloat16"})]
+)
+def test_a_resumed_run_ends_with_the_same_bits(name, settings):
+    unbroken = trained(toy_run(name, stop={"iterations": 6}, **settings))
+    first = trained(toy_run(name, stop={"iterations": 3}, **settings))
     packed = Packed(first.trainer.state_dict())
     unpacker = Unpacker(packed.manifest)
     for chunk in chunk_names(packed.manifest):
         unpacker.put(chunk, packed.chunk(chunk))
 
-    resumed = toy_run(name, stop={"iterations": 6})
+    resumed = toy_run(name, stop={"iterations": 6}, **settings)
     resumed.trainer.load_state_dict(unpacker.state())
     resumed.crew.progress = first.crew.progress
 
@@ -222,6 +224,11 @@ def test_updates_never_touch_the_host(name, settings):
     if name in ("misa", "dbc"):
         with NoHostArrays():
             terms = trainer._update(1)
+    elif name == "pasf-grounded":
+        trainer.refresh(skewed=True)
+        turn = trainer._encoder_loss(1, pasting=True, summing=True, limits=True)
+        with NoHostArrays():
+            terms = trainer._fit("encoder", turn, 1) | trainer._update_sac(1)
     else:
         trainer.refresh(skewed=True)
         with NoHostArrays():
@@ -231,13 +238,23 @@ def test_updates_never_touch_the_host(name, settings):
     assert all(value.is_meta for value in terms.values())
 
 
-@pytest.mark.parametrize("name", ["pasf", "misa", "dbc"])
+@pytest.mark.parametrize("name", ["pasf", "pasf-grounded", "misa", "dbc"])
 def test_bfloat16_rounds_differently_but_computes_the_same_losses(name):
     exact, mixed = (toy_run(name, precision=kind).step() for kind in ("float32", "bfloat16"))
 
     assert mixed["loss/critic"] != exact["loss/critic"]
     for column in (column for column in exact if column.startswith("loss/")):
         assert mixed[column] == pytest.approx(exact[column], rel=0.1, abs=0.02), column
+
+
+@pytest.mark.parametrize("native", [True, False])
+def test_auto_precision_rounds_sac_alone_and_only_on_a_cpu_that_is_made_for_it(monkeypatch, native):
+    monkeypatch.setattr("blockrl.algorithms.goal.trainer.native_bfloat16", lambda: native)
+
+    exact, auto = (toy_run("pasf", precision=kind).step() for kind in ("float32", "auto"))
+
+    assert auto["loss/kl"] == exact["loss/kl"]
+    assert (auto["loss/critic"] != exact["loss/critic"]) == native
 
 
 def test_cuda_graphs_change_nothing_on_a_cpu():
@@ -259,7 +276,7 @@ def test_ranks_draw_their_own_batches_but_keep_the_same_buffers_and_goals():
     assert runs[0].crew.learner.fit_sac(1) != runs[1].crew.learner.fit_sac(1)
 
 
-@pytest.mark.parametrize("name", ["pasf", "dbc"])
+@pytest.mark.parametrize("name", ["pasf", "pasf-grounded", "dbc"])
 def test_the_estimate_knows_the_size_of_the_buffers(name):
     run = toy_run(name, replay_frames=4 * HORIZON, stop={"env_steps": 200})
 
@@ -289,6 +306,7 @@ def test_a_vae_that_is_no_longer_finite_stops_the_run():
         ("pasf", {"vae_schedule": 3}, "algo.vae_schedule"),
         ("pasf", {"skew_power": 0.5}, "algo.skew_power"),
         ("pasf", {"hidden": [64, 0]}, "algo.hidden"),
+        ("pasf-grounded", {"aligned_share": 0}, "aligned frames alone"),
         ("skewfit-rad", {"augmentation": "flip"}, "cutout-color"),
     ],
 )

@@ -1,0 +1,168 @@
+"""pasf-grounded learns from images and actions alone, and says when its assumptions fail."""
+
+import dataclasses
+import io
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+
+from blockrl.algorithms.goal.sampling import warm_up
+from blockrl.envs.goal.contract import Truth
+from tests.algorithms.goal_toys import HORIZON, WALLS, Slider, toy_run
+from tests.algorithms.shover import BLOCK, Shover
+
+SMALL = {
+    "warmup_steps": 50 * HORIZON,
+    "warmup_hold": 2,
+    "replay_frames": 1000,
+    "aligned_frames": 1000,
+    "channels": 12,
+    "pairs": 8,
+    "longest_gap": 4,
+    "metric": "auto",
+    "lr": 1e-2,
+    "hand_updates": 150,
+    "grounding_updates": 350,
+    "hidden": (32, 32),
+    "relative_goal": True,
+    "discount": 0.7,
+    "tau": 0.1,
+    "sac_lr": 5e-3,
+    "sac_batch": 64,
+    "sac_updates": 400,
+    "initial_temperature": 0.02,
+    "eval_every": 100,
+}
+
+
+def grounded(task, **settings):
+    run = toy_run("pasf-grounded", task, **SMALL | settings)
+    run.metrics = run.step()
+    return run
+
+
+def share_of_do_nothing(run, split):
+    score = run.method.evaluate(run.crew, 32)
+    return score[split] / score["do_nothing"]
+
+
+class FramesOnly:
+    """Shows the training domains' frames. It has no goal, state, distance or other domain."""
+
+    def __init__(self, task):
+        self.facts = dataclasses.replace(task.facts, domains={"train": task.facts.domains["train"]})
+
+        def start(domain, seeds):
+            assert domain.startswith("train")
+            episodes, nothing = task.start(domain, seeds), np.full(len(seeds), np.nan)
+            return SimpleNamespace(
+                frames=episodes.frames,
+                step=lambda actions: episodes.step(actions),
+                truth=lambda: Truth(nothing, None, None, None),
+            )
+
+        self.start = start
+
+
+@pytest.fixture(scope="module")
+def shover():
+    return grounded(Shover(), diagnostics_every=100)
+
+
+def test_it_learns_the_same_weights_from_frames_alone(shover):
+    blind = grounded(FramesOnly(Shover()))
+
+    ours, theirs = (run.trainer.snapshot().weights for run in (shover, blind))
+
+    assert all(np.array_equal(ours[name], theirs[name]) for name in ours)
+
+
+def test_it_finds_the_block_and_shoves_it_to_the_goal_in_unseen_domains(shover):
+    assert (shover.metrics["grounding/objects"], shover.crew.progress.warnings) == (1, [])
+    assert share_of_do_nothing(shover, "test") < 0.4
+
+
+def test_the_picture_shows_which_pixels_it_took_for_the_object(shover):
+    sheet = np.array(Image.open(io.BytesIO(shover.crew.files["foreground.png"])))
+
+    _, foreground, found, _ = ({*map(tuple, row.reshape(-1, 3))} for row in np.split(sheet, 4))
+
+    assert found == {BLOCK, (128, 128, 128)}
+    assert found < foreground and not foreground & {*WALLS.values()}
+
+
+def test_pasting_is_what_carries_the_latents_to_a_cluttered_wall(shover):
+    episodes = Shover().start("train/0", list(range(32)))
+    plain = episodes.draw(np.linspace(-1, 0, 32), episodes.wanted)
+    clutter = np.random.default_rng(0).integers(256, size=(32, 12, 12, 3), dtype=np.uint8)
+    wall = (plain == WALLS["train/0"]).all(-1, keepdims=True)
+    cluttered = np.where(wall, clutter.repeat(4, axis=1).repeat(4, axis=2), plain)
+
+    ours, unpasted = (
+        (run.trainer.policy.encode(cluttered) - run.trainer.policy.encode(plain)).abs().mean()
+        for run in (shover, grounded(Shover(), pasted=0, sac_updates=0))
+    )
+
+    assert ours < 0.5 * unpasted
+
+
+def test_rare_places_of_the_object_are_proposed_more_often(shover):
+    def spread(power):
+        trainer = shover.trainer
+        trainer.settings = trainer.settings.model_copy(update={"skew_power": power})
+        shover.crew.learner.refresh(True)
+        goals = shover.crew.learner.propose_goals([0, 1, 2] * 100)
+        return np.mean((goals[:, 25, 35:] == BLOCK).all(-1).any(-1))
+
+    assert spread(-1.0) > spread(0.0) + 0.15
+
+
+def test_under_torques_it_says_so_and_falls_back_on_time():
+    run = grounded(Shover(torques=True), grounding_updates=0, sac_updates=0)
+
+    (warning,) = run.crew.progress.warnings
+
+    assert "closeness in time" in warning
+    assert "loss/time" in run.metrics
+
+
+def test_closeness_in_time_is_enough_to_reach_goals_in_unseen_domains():
+    assert share_of_do_nothing(grounded(Slider(), metric="time"), "test") < 0.4
+
+
+def test_under_other_light_it_says_so_and_still_learns_the_training_domains():
+    run = grounded(Shover(tinted=True), grounding_updates=0, sac_updates=0)
+
+    (warning,) = run.crew.progress.warnings
+
+    assert "cannot be told from its background" in warning
+    assert run.metrics["grounding/objects"] == 0
+    assert run.metrics["grounding/explained"] > 0.8
+
+
+def test_one_training_domain_is_reported():
+    run = toy_run("pasf-grounded", Slider(domains=["train/0", "test/0"]))
+
+    run.step()
+
+    (warning,) = run.crew.progress.warnings
+    assert "no background" in warning
+
+
+def test_a_pair_holds_the_actions_between_its_frames_in_any_domain():
+    run = toy_run("pasf-grounded", warmup_steps=5 * HORIZON)
+    warm_up(run.crew)
+    aligned, buffer, noise = run.trainer.aligned, run.trainer.buffer, run.trainer.noise
+
+    both, actions = aligned.draw(buffer.aligned_steps(), 4, noise)
+
+    for before, after, taken in zip(*both.chunk(2), actions, strict=True):
+        assert before < after <= min(before + 4, buffer.last[before])
+        assert torch.equal(taken[: after - before], buffer.actions[before:after])
+        assert not taken[after - before :].any()
+    shown = aligned.show(both, torch.zeros(1, 48, 48, 3, dtype=torch.uint8), 0.0, noise)
+    assert (shown == aligned.views(both)).flatten(2).all(-1).sum(0).eq(1).all()
+    assert len(shown[:, 0, 0].unique(dim=0)) == 3

@@ -1,0 +1,136 @@
+"""The mathematics of pasf-grounded, on cases whose answers can be worked out."""
+
+import math
+
+import pytest
+import torch
+
+from blockrl.algorithms.pasf_grounded import looks, losses, objects
+
+CPU = torch.device("cpu")
+
+
+def walls(*colours):
+    return torch.tensor(colours, dtype=torch.uint8)[:, None, None, None].repeat(1, 1, 48, 48, 1)
+
+
+def test_the_foreground_is_where_no_channel_differs_by_the_tolerance():
+    views = walls((0, 0, 0), (200, 0, 0), (0, 0, 0))
+    views[:, 0, 0, :3] = 100
+    views[2, 0, 0, 1, 2], views[2, 0, 0, 2, 2] = 114, 115
+
+    assert looks.foreground(views).nonzero().tolist() == [[0, 0, 0], [0, 0, 1]]
+
+
+def test_agreed_motion_leaves_out_what_moves_in_one_domain_alone():
+    before, after = walls((0, 0, 0), (200, 0, 0)), walls((50, 0, 0), (200, 0, 0))
+    after[:, 0, 0, :3] = 255
+    after[0, 0, 1, 0], after[1, 0, 1, 0] = 100, 150
+
+    assert looks.agreed_motion(before, after) == 3 / 4
+
+
+def test_pasting_keeps_the_foreground_and_nothing_else():
+    frames, backs = torch.randint(256, (2, 5, 48, 48, 3), dtype=torch.uint8)
+    kept = torch.rand(5, 48, 48, 1) < 0.5
+
+    pasted = looks.paste(frames, 255 * kept.byte(), backs)
+
+    assert torch.equal(pasted, torch.where(kept, frames, backs))
+
+
+def test_invented_looks_run_from_dark_to_light_and_from_smooth_to_grainy():
+    pictures = looks.invent_looks(300, torch.Generator().manual_seed(0), CPU).float()
+
+    light, grain = pictures.mean((1, 2, 3)), pictures.diff(dim=2).abs().mean((1, 2, 3))
+
+    assert light.min() < 50 and light.max() > 150
+    assert grain.max() > 4 * grain.min()
+
+
+def test_a_sum_stops_at_a_limit_and_comes_back_from_there():
+    starts, actions = torch.zeros(1, 2), torch.tensor([[[1.0, 1], [1, 1], [1, 1], [-1, -1]]])
+    limits = torch.tensor([[-9, -9], [0.3, 9]])
+
+    assert losses.dead_reckon(starts, actions)[0].tolist() == pytest.approx([0.4, 0.4])
+    assert losses.dead_reckon(starts, actions, limits)[0].tolist() == pytest.approx([0.1, 0.4])
+    assert not starts.any()
+
+
+def test_limits_leave_out_a_stray_latent():
+    latents = torch.cat([torch.linspace(0, 1, 199), torch.tensor([50.0])])[:, None]
+
+    assert losses.visited_limits(latents).flatten().tolist() == pytest.approx([0, 1], abs=0.02)
+
+
+@pytest.mark.parametrize(("gain", "share"), [(1, 1), (0.5, 0.75), (0, 0)])
+def test_explained_motion(gain, share):
+    reckoned = torch.randn(20, 3)
+
+    assert losses.explained_motion(gain * reckoned, reckoned) == pytest.approx(share, abs=1e-6)
+
+
+def test_time_contrast_is_chance_on_a_collapsed_code_and_zero_on_a_spread_one():
+    spread = 10 * torch.arange(8.0)[:, None]
+
+    assert losses.time_contrast(0 * spread, 0 * spread) == pytest.approx(math.log(8))
+    assert losses.time_contrast(spread, spread) == pytest.approx(0)
+
+
+def test_a_hidden_object_asks_for_nothing():
+    found = torch.ones(2, 1, 2, requires_grad=True)
+
+    loss = losses.misplacement(found, torch.tensor([[[0.0, 0.0]], [[torch.nan, torch.nan]]]))
+    loss.backward()
+
+    assert loss.item() == pytest.approx((1 - 0.05 / 2) / 2)
+    assert found.grad[0].all() and not found.grad[1].any()
+
+
+def test_a_maps_error_is_least_when_its_mean_is_the_place():
+    grid = torch.tensor([[0.0, 0], [1, 0], [0, 1], [1, 1]])
+    logits = torch.tensor([[[0.75, 0.25, 1e-9, 1e-9]]] * 2).log().requires_grad_()
+
+    error = losses.map_error(logits, torch.tensor([[[0.25, 0]], [[torch.nan] * 2]]), grid)
+    error.backward()
+
+    assert 2 * error.item() == pytest.approx(-0.75 * math.log(0.75) - 0.25 * math.log(0.25))
+    assert logits.grad.abs().max() < 1e-6
+
+
+def test_a_place_that_is_nine_times_as_common_is_about_nine_times_as_dense():
+    density = losses.log_density(torch.tensor([[0.0]] * 180 + [[1.0]] * 20)).exp()
+
+    assert (density[0], density[-1]) == pytest.approx((181, 21))
+
+
+def test_a_part_holds_an_objects_shades_and_no_other_hue():
+    lit, shaded, other = (240, 120, 0), (140, 70, 0), (0, 200, 200)
+    bins = objects.colour_bins(torch.tensor([lit, lit, shaded, other], dtype=torch.uint8))
+
+    assert objects.colour_parts(bins)[:, bins].tolist() == [[1, 1, 1, 0], [0, 0, 0, 1]]
+
+
+def test_a_centre_is_across_then_down_and_only_of_the_foreground():
+    bins, masks = (
+        torch.zeros(2, 48, 48, dtype=torch.int32),
+        torch.zeros(2, 48, 48, dtype=torch.bool),
+    )
+    masks[0, :, -1] = True
+    part = torch.ones(1, objects.COLOURS, dtype=torch.bool)
+
+    seen, hidden = objects.centres(bins, masks, part)[:, 0]
+
+    assert seen.tolist() == pytest.approx([1, 0], abs=1e-6)
+    assert hidden.isnan().all()
+
+
+def test_an_object_is_what_moves_apart_from_the_hand():
+    generator = torch.Generator().manual_seed(0)
+    hands, loose, jitter = torch.rand(3, 1000, 2, generator=generator)
+    seldom = loose.masked_fill(hands[:, :1] < 0.9, torch.nan)
+    places = torch.stack([hands.square(), 0.01 * jitter, seldom, hands + loose, loose], dim=1)
+
+    chosen = objects.choose_objects(places, hands, torch.arange(1000) // 10, most=8)
+
+    assert chosen.tolist() == [4, 3]
