@@ -1,0 +1,5 @@
+description: Our results on Reach at the paper's size.
+env: {name: reach}
+preset: paper
+grid:
+  algo.name: [pasf, skewfit]
