@@ -1,79 +1,126 @@
 """Write docs/results.md from `runs.csv`: python results/publish.py"""
 
+import json
 import math
+import re
 from collections.abc import Iterator
 from pathlib import Path
 
 import pandas as pd
+import table
+from pending import ESTIMATES, pending
 from scipy import stats
 
 from blockrl.platform.report import published
 
+Row = dict[str, str]
+
 HERE = Path(__file__).parent
 PAGE = HERE.parent / "docs" / "results.md"
-GROUP = ["env", "algo", "preset", "settings"]
+FIRST_TUNING_SEED = 100
+LEARNED = 0.9
+"""A method has learned if every seed ends within this share of doing nothing's distance."""
 PAPER_NAMES = {
     "tasid": "TASID",
     "ppo": "PPO",
     "ppo-rnd": "PPO+RND",
     "pasf": "PA-SF",
     "skewfit": "Skew-Fit",
+    "skewfit algo.train_on=test": "Skew-Fit trained on test",
     "skewfit-rad": "Skew-Fit+RAD",
     "misa": "MISA",
     "dbc": "DBC",
 }
+COMMAND = "`blockrl train …`"
 
 
 def page() -> str:
     """Return the page: `page.md`, with its tables filled in."""
-    runs = pd.read_csv(HERE / "runs.csv", dtype={"commit": str}).fillna({"settings": ""})
-    goal = runs["do_nothing"].notna()
-    tables = {"discrete": _table(_discrete(runs[~goal])), "goal": _table(_goal(runs[goal]))}
-    return (HERE / "page.md").read_text(encoding="utf-8").format(**tables)
+    runs = table.read()
+    reported = runs[runs["seed"] < FIRST_TUNING_SEED]
+    lock, lava = (reported[reported["env"] == env] for env in ("lock", "lava"))
+    baseline = lock["algo"].str.startswith("ppo")
+    tables = {
+        "lock": _discrete(lock[~baseline]),
+        "baselines": _discrete(lock[baseline]),
+        "lava": _discrete(lava),
+        **{env: _goal(reported[reported["env"] == env]) for env in published.GOAL_DISTANCES},
+        "not_run": _not_run(runs),
+    }
+    filled = {name: _markdown(list(rows)) for name, rows in tables.items()}
+    hours = f"{runs['cpu_s'].sum() / 3600:.1f}"
+    template = (HERE / "page.md").read_text(encoding="utf-8")
+    return template.format(**filled, runs=len(runs), hours=hours)
 
 
-def _discrete(runs: pd.DataFrame) -> Iterator[dict[str, str]]:
-    for (env, algo, preset, settings), group in runs.groupby(GROUP):
+def _groups(runs: pd.DataFrame) -> list[tuple[tuple[str, ...], pd.DataFrame]]:
+    def natural(item: tuple[tuple[str, ...], pd.DataFrame]) -> list[str | float]:
+        parts = re.split(r"(\d+\.?\d*)", " ".join(item[0]))
+        return [float(part) if index % 2 else part for index, part in enumerate(parts)]
+
+    return sorted(runs.groupby(table.SETTING), key=natural)
+
+
+def _discrete(runs: pd.DataFrame) -> Iterator[Row]:
+    for (algo, env, preset, settings), group in _groups(runs):
         words = dict(word.split("=") for word in settings.split())
         horizon = int(words.pop("env.horizon", 10))
-        as_in_paper = env == "lock" and not any(key.startswith("env.") for key in words)
-        name = "ppo" if words.get("algo.bonus") == "0.0" else algo
-        theirs = published.LOCK_EPISODES.get(PAPER_NAMES.get(name, ""), {}).get(horizon)
+        as_in_paper = not any(key.startswith("env.") for key in words)
+        name = PAPER_NAMES.get("ppo" if words.get("algo.bonus") == "0.0" else algo, "")
+        name += "+DR" * ("algo.pretraining_episodes" in words)
+        theirs = published.LOCK_EPISODES.get(name, {}).get(horizon) if as_in_paper else None
+        paper = {"The paper's": _count(pd.Series(theirs).median()) if theirs else ""}
         yield {
-            "`blockrl train …`": _command(algo, env, preset, settings),
+            COMMAND: f"`{table.command(algo, env, preset, settings)}`",
             "Seeds that solve": f"{group['episodes_to_solve'].notna().sum()} of {len(group)}",
             "Return ÷ v^ρ": _interval(group["ratio"]),
             "Episodes used": _count(group["episodes"].median()),
             "Episodes to solve": _count(group["episodes_to_solve"].fillna(math.inf).median()),
-            "The paper's": _count(pd.Series(theirs).median()) if theirs and as_in_paper else "",
+            **(paper if env == "lock" else {}),
             "v^ρ, nominal, blind, random": ", ".join(
                 f"{group[key].mean():.2f}"
                 for key in ("robust_return", "nominal", "blind", "random")
             ),
-            "CPU s": _count(group["cpu_s"].median()),
+            "CPU s": _seconds(group),
         }
 
 
-def _goal(runs: pd.DataFrame) -> Iterator[dict[str, str]]:
-    for (env, algo, preset, settings), group in runs.groupby(GROUP):
-        theirs = published.GOAL_DISTANCES[env].get(PAPER_NAMES.get(algo, ""))
+def _goal(runs: pd.DataFrame) -> Iterator[Row]:
+    for (algo, env, preset, settings), group in _groups(runs):
+        theirs = published.GOAL_DISTANCES[env].get(PAPER_NAMES.get(f"{algo} {settings}".strip()))
         yield {
-            "`blockrl train …`": _command(algo, env, preset, settings),
+            COMMAND: f"`{table.command(algo, env, preset, settings)}`",
             "Seeds": str(len(group)),
             "Training": _interval(group["train"]),
             "Validation": _interval(group["validation"]),
             "Test": _interval(group["test"]),
             "Do nothing": f"{group['do_nothing'].mean():.3f}",
-            "The paper's test": f"{theirs:.3f}" if theirs and not settings else "",
-            "Latent error rate, test": _interval(group["latent_error_rate.test"]),
+            "Learned": _verdict(group),
+            "The paper's test": f"{theirs:.3f}" if theirs else "",
+            "Latent error rate, test": f"{group['latent_error_rate.test'].mean():.2f}",
             "Steps": _count(group["env_steps"].median()),
-            "CPU s": _count(group["cpu_s"].median()),
+            "CPU s": _seconds(group),
         }
 
 
-def _command(algo: str, env: str, preset: str, settings: str) -> str:
-    words = [algo, env, "" if preset == "cpu" else f"preset={preset}", settings]
-    return f"`{' '.join(filter(None, words))}`"
+def _verdict(group: pd.DataFrame) -> str:
+    for split, verdict in (("test", "yes"), ("train", "training domains only")):
+        if (group[split] < LEARNED * group["do_nothing"]).all():
+            return verdict
+    return "no"
+
+
+def _not_run(runs: pd.DataFrame) -> Iterator[Row]:
+    measured = {table.command(*key): group["cpu_s"].median() for key, group in _groups(runs)}
+    seconds = json.loads(ESTIMATES.read_text()) | measured
+    for name, specs in pending().items():
+        if name not in seconds:
+            raise SystemExit(f"`{name}` has no run and no estimate. Run results/pending.py first.")
+        yield {
+            COMMAND: f"`{name}`",
+            "Seeds": ", ".join(str(spec.problem.seed) for spec in specs),
+            "CPU minutes a seed": _count(math.ceil(seconds[name] / 60)),
+        }
 
 
 def _interval(values: pd.Series) -> str:
@@ -87,9 +134,14 @@ def _count(value: float) -> str:
     return "∞" if math.isinf(value) else f"{value:,.0f}"
 
 
-def _table(rows: Iterator[dict[str, str]]) -> str:
-    listed = list(rows)
-    lines = [list(listed[0]), ["---"] * len(listed[0]), *(row.values() for row in listed)]
+def _seconds(group: pd.DataFrame) -> str:
+    return _count(group["cpu_s"].median()) + "†" * group["processor"].str.contains("Xeon").any()
+
+
+def _markdown(rows: list[Row]) -> str:
+    if not rows:
+        return "None."
+    lines = [list(rows[0]), ["---"] * len(rows[0]), *(row.values() for row in rows)]
     return "\n".join(f"| {' | '.join(cells)} |" for cells in lines)
 
 

@@ -9,7 +9,8 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from blockrl.algorithms.core.policy import Graph, Policy
-from blockrl.algorithms.goal.encoders import build_encoder
+from blockrl.algorithms.goal.encoders import GaussianEncoder, NormedEncoder
+from blockrl.algorithms.goal.keypoints import KeypointEncoder
 from blockrl.algorithms.goal.networks import Actor
 from blockrl.algorithms.goal.settings import GoalSettings
 from blockrl.envs.errors import InputError
@@ -29,6 +30,16 @@ def describe(settings: GoalSettings, facts: GoalFacts, encoder: dict[str, Any]) 
         "action_low": list(facts.action_low),
         "action_high": list(facts.action_high),
     }
+
+
+def build_encoder(description: Mapping[str, Any]) -> nn.Module:
+    """Return the `encoder` that a description names, of the sizes that it gives."""
+    kind, latent_size = description["encoder"], description["latent_size"]
+    if kind == "gaussian":
+        return GaussianEncoder(latent_size)
+    if kind == "keypoints":
+        return KeypointEncoder(latent_size, description["channels"], description["objects"])
+    return NormedEncoder(latent_size, description["channels"])
 
 
 class GoalPolicy(Policy):

@@ -4,11 +4,13 @@ import torch
 from torch import Generator, Tensor
 from torch.nn import functional
 
+from blockrl.algorithms.goal.keypoints import bin_colours
 from blockrl.envs.goal.contract import FRAME_SIZE
 
 TOLERANCE = 15
 """Pixels count as equal if no channel differs by this much, of 255."""
 
+_BORROWED = 0.15
 # The strongest noise at each number of cells a side.
 _GRAINS = {2: 0.6, 4: 0.7, 8: 0.6, 16: 0.45, FRAME_SIZE: 0.2}
 
@@ -32,11 +34,13 @@ def agreed_motion(before: Tensor, after: Tensor) -> float:
     return float((moved & agreed).sum() / moved.sum().clamp(min=1))
 
 
-def invent_looks(count: int, generator: Generator, device: torch.device) -> Tensor:
+def invent_looks(count: int, palette: Tensor, generator: Generator) -> Tensor:
     """Return pictures, [count, 48, 48, 3], each of two regions of coloured noise.
 
-    They come from random numbers alone, so they share nothing with any domain.
+    They come from random numbers, and show no domain's background. Some take their main colour
+    from the foreground's `palette`, so that colour alone never gives the robot away.
     """
+    device = palette.device
 
     def uniform(*shape: int) -> Tensor:
         return torch.rand(shape, generator=generator, device=device)
@@ -52,8 +56,11 @@ def invent_looks(count: int, generator: Generator, device: torch.device) -> Tens
         layer = noise(4, side)
         strength = strongest * uniform(count, 1, 1, 1) ** 2
         texture += strength * (layer[:, :1] + colourful * layer[:, 1:])
-    pictures = texture + uniform(count, 3, 1, 1) * uniform(count, 1, 1, 1).sqrt()
-    pictures = (255 * pictures.clamp(0, 1)).byte()
+    drawn = torch.multinomial(palette + 1e-9, count, replacement=True, generator=generator)
+    borrowed = bin_colours(device)[drawn, :, None, None]
+    free = uniform(count, 3, 1, 1) * uniform(count, 1, 1, 1).sqrt()
+    main = torch.where(uniform(count, 1, 1, 1) < _BORROWED, borrowed, free)
+    pictures = (255 * (main + texture).clamp(0, 1)).byte()
     regions = noise(1, 3) + 0.3 * noise(1, 8) > 0
     return torch.where(regions, pictures, pictures.roll(1, 0)).permute(0, 2, 3, 1).contiguous()
 

@@ -69,6 +69,20 @@ def misplacement(found: Tensor, wanted: Tensor) -> Tensor:
     return errors.sum(-1).mean()
 
 
+def outline_error(logits: Tensor, masks: Tensor) -> Tensor:
+    """Return the cross-entropy of each cell's logit against the foreground's share of that cell.
+
+    It keeps the encoder's features alive. Without it, a thin robot among invented looks can be
+    so faint that the latents collapse to a point.
+
+    Args:
+        logits: [batch, cells].
+        masks: [batch, 48, 48].
+    """
+    shares = functional.adaptive_avg_pool2d(masks.float(), math.isqrt(logits.shape[1]))
+    return functional.binary_cross_entropy_with_logits(logits.float(), shares.flatten(1))
+
+
 def map_error(logits: Tensor, places: Tensor, grid: Tensor) -> Tensor:
     """Return the cross-entropy of maps against the four cells around each place, bilinearly.
 

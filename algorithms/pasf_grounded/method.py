@@ -59,6 +59,8 @@ def ground(crew: GroundedCrew) -> Metrics:
         warn(_NO_FOREGROUND.format(agreement))
     elif foreground > _MOST_FOREGROUND:
         warn(_NO_BACKGROUND)
+    else:
+        learner.learn_palette()
 
     checks: Metrics = {"agreement": agreement, "objects": 0}
     summing = settings.metric != "time"

@@ -3,13 +3,12 @@
 import torch
 from torch import Tensor
 
+from blockrl.algorithms.goal.keypoints import COLOURS, bin_colours
 from blockrl.envs.goal.contract import FRAME_SIZE
 
-_LEVELS = 16
-COLOURS = _LEVELS**3
-"""Colours are counted in so many bins."""
-
 _MOST_PARTS = 12
+_GLOOM = 1 / 32
+"""Added to every colour, so that the darkest count as grey."""
 _PART_RADIUS = 0.2
 _FEWEST_PIXELS = 4
 # Half an action's step. Finer differences between latents may come from the objects themselves.
@@ -18,16 +17,15 @@ _LEAST_SHARE = 0.2
 _LEAST_MOTION = 0.5 * 2 / FRAME_SIZE
 
 
-def colour_bins(frames: Tensor) -> Tensor:
-    """Return each pixel's bin, [frames, 48, 48]."""
-    red, green, blue = (frames // (256 // _LEVELS)).int().unbind(-1)
-    return (red * _LEVELS + green) * _LEVELS + blue
+def palette(bins: Tensor, masks: Tensor) -> Tensor:
+    """Return each colour's chance to be foreground, were the background's colours all as likely."""
+    counts = torch.bincount(bins[masks], minlength=COLOURS)
+    return counts / (counts + ((~masks).sum() + 1) / COLOURS)
 
 
 def colour_parts(bins: Tensor) -> Tensor:
     """Group the commonest of these pixels' colours by hue, and return masks, [parts, colours]."""
-    levels = torch.arange(_LEVELS, device=bins.device) + 1.0
-    colours = torch.cartesian_prod(levels, levels, levels)
+    colours = bin_colours(bins.device) + _GLOOM
     light = colours.sum(-1, keepdim=True)
     # Brightness counts for little, so that a shaded side stays with its object.
     features = torch.cat([colours / light, 0.3 * light / light.max()], dim=-1)

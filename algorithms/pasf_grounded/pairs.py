@@ -4,6 +4,7 @@ import torch
 from torch import Generator, Tensor
 
 from blockrl.algorithms.goal.buffer import EpisodeBuffer
+from blockrl.algorithms.goal.keypoints import COLOURS, colour_bins
 from blockrl.algorithms.pasf_grounded import objects
 from blockrl.algorithms.pasf_grounded.looks import foreground, paste
 from blockrl.envs.goal.contract import FRAME_SIZE
@@ -21,7 +22,7 @@ class AlignedFrames:
         rows, device = buffer.aligned_slots, buffer.device
         self.masks = torch.zeros((rows, FRAME_SIZE, FRAME_SIZE), dtype=torch.bool, device=device)
         self.places = torch.full((rows, most_objects, 2), torch.nan, device=device)
-        self.colours = self.masks.new_zeros((most_objects, objects.COLOURS))
+        self.colours = self.masks.new_zeros((most_objects, COLOURS))
         """Each object's colours. It has none until it is found."""
 
     def views(self, states: Tensor) -> Tensor:
@@ -38,7 +39,7 @@ class AlignedFrames:
         for chunk in states.split(_CHUNK):
             views = self.views(chunk)
             masks = self.masks[chunk - self._first] = foreground(views)
-            bins = objects.colour_bins(views[0])
+            bins = colour_bins(views[0])
             self.places[chunk - self._first] = objects.centres(bins, masks, self.colours)
 
     def draw(self, states: Tensor, longest_gap: int, generator: Generator) -> tuple[Tensor, Tensor]:

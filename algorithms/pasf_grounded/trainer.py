@@ -5,12 +5,12 @@ from collections.abc import Callable, Sequence
 from typing import Any, cast
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from blockrl.algorithms.core.method import Metrics
 from blockrl.algorithms.core.policy import Arrays
-from blockrl.algorithms.goal.encoders import KeypointEncoder
 from blockrl.algorithms.goal.hindsight import HindsightTrainer, skew_weights
+from blockrl.algorithms.goal.keypoints import KeypointEncoder, colour_bins
 from blockrl.algorithms.goal.sac import Terms, euclidean
 from blockrl.algorithms.goal.trainer import floats
 from blockrl.algorithms.pasf_grounded import looks, losses, objects
@@ -23,7 +23,7 @@ _STAGE = 50
 _LOOKS = 128
 _SURVEYED = 3000
 _TIME_GAP = 3
-_MAP_WEIGHT = 0.1
+_WEIGHTS = {"loss/maps": 0.1, "loss/time": 0.1}
 
 
 class GroundedTrainer(HindsightTrainer[PASFGroundedSettings]):
@@ -41,7 +41,9 @@ class GroundedTrainer(HindsightTrainer[PASFGroundedSettings]):
         }
         super().__init__(settings, facts, device, shape)
         self.encoder = cast(KeypointEncoder, self.policy.encoder)
-        self.optimizers["encoder"] = self._adam((self.encoder.parameters(), settings.lr))
+        self.outline = self.networks["outline"] = nn.Linear(settings.channels, 1).to(device)
+        weights = [*self.encoder.parameters(), *self.outline.parameters()]
+        self.optimizers["encoder"] = self._adam((weights, settings.lr))
         self.aligned = AlignedFrames(self.buffer, settings.objects)
         self._minor = torch.zeros_like(self.latents[0], dtype=torch.bool)
         """The hand's latents, once there is an object."""
@@ -80,6 +82,12 @@ class GroundedTrainer(HindsightTrainer[PASFGroundedSettings]):
         moving = looks.agreed_motion(self.aligned.views(states), self.aligned.views(states + 1))
         return moving, float(self.aligned.foreground(states).float().mean())
 
+    def learn_palette(self) -> None:
+        """Tell the encoder which colours the foreground has."""
+        states = self._survey(_SURVEYED)
+        bins = colour_bins(self.buffer.frames[states])
+        self.encoder.palette.copy_(objects.palette(bins, self.aligned.foreground(states)))
+
     def measure_sums(self) -> float:
         """Return how much of the stored hand latents' motion the sums of actions explain."""
         states, gap = self._survey(_SURVEYED), self.settings.longest_gap
@@ -91,7 +99,7 @@ class GroundedTrainer(HindsightTrainer[PASFGroundedSettings]):
     def find_objects(self) -> int:
         """Look for objects beside the stored hand latents, and return how many there are."""
         states = self._survey(_SURVEYED)
-        bins = objects.colour_bins(self.buffer.frames[states])
+        bins = colour_bins(self.buffer.frames[states])
         masks = self.aligned.foreground(states)
         parts = objects.colour_parts(bins[masks])
         places = objects.centres(bins, masks, parts)
@@ -116,8 +124,8 @@ class GroundedTrainer(HindsightTrainer[PASFGroundedSettings]):
         """Return rows of frames: as stored, their foreground, its objects, and over new looks."""
         states, generator = self._survey(count), self._common_generator()
         frames, masks = self.buffer.frames[states], self.aligned.foreground(states)
-        in_object = masks & self.aligned.colours.any(0)[objects.colour_bins(frames)]
-        invented = looks.invent_looks(_LOOKS, generator, self.device)
+        in_object = masks & self.aligned.colours.any(0)[colour_bins(frames)]
+        invented = looks.invent_looks(_LOOKS, self.encoder.palette, generator)
         rows = [frames.masked_fill(~kept[..., None], 128) for kept in (masks, in_object)]
         pasted = self.aligned.show(states, invented, 1.0, generator)
         return torch.stack([frames, *rows, pasted]).cpu().numpy()
@@ -135,7 +143,7 @@ class GroundedTrainer(HindsightTrainer[PASFGroundedSettings]):
         """
         settings, aligned, noise = self.settings, self.aligned, self.noise
         rows, pasted = self._rows(settings.pairs), settings.pasted * pasting
-        invented = looks.invent_looks(_LOOKS, noise, self.device)
+        invented = looks.invent_looks(_LOOKS, self.encoder.palette, noise)
         states = self._draw_states(count * rows).view(count, rows)
         box = self._visited() if limits and summing else None
         turn = torch.zeros(1, dtype=torch.int64, device=self.device)
@@ -144,21 +152,30 @@ class GroundedTrainer(HindsightTrainer[PASFGroundedSettings]):
             gap = settings.longest_gap if summing else _TIME_GAP
             both, actions = aligned.draw(states.index_select(0, turn)[0], gap, noise)
             turn.add_(1)
-            latents, maps = self.encoder.read(aligned.show(both, invented, pasted, noise))
-            if not summing:
-                contrast = losses.time_contrast(*latents.chunk(2))
-                return contrast, {"loss/time": contrast}
-            (before, after), found = latents[:, : self._axes].chunk(2), latents[:, self._axes :]
-            reckoned = losses.dead_reckon(before.detach(), actions, box)
-            hand = losses.huber(after - before, reckoned).mean()
-            places = aligned.places_of(both)
-            wanted = self.encoder.scale(places)
-            placed = losses.misplacement(found.view(wanted.shape), wanted)
-            mapped = losses.map_error(maps, places, self.encoder.grid)
-            terms = {"loss/hand": hand, "loss/objects": placed, "loss/maps": mapped}
-            return hand + placed + _MAP_WEIGHT * mapped, terms
+            latents, maps, features = self.encoder.read(aligned.show(both, invented, pasted, noise))
+            if summing:
+                terms = self._metric_terms(latents, maps, actions, aligned.places_of(both), box)
+            else:
+                terms = {"loss/time": losses.time_contrast(*latents.chunk(2))}
+            if pasting:
+                logits = self.outline(features).squeeze(-1)
+                terms["loss/outline"] = losses.outline_error(logits, aligned.foreground(both))
+            weighted = [_WEIGHTS.get(name, 1.0) * value for name, value in terms.items()]
+            return torch.stack(weighted).sum(), terms
 
         return loss
+
+    def _metric_terms(
+        self, latents: Tensor, maps: Tensor, actions: Tensor, places: Tensor, box: Tensor | None
+    ) -> Terms:
+        (before, after), found = latents[:, : self._axes].chunk(2), latents[:, self._axes :]
+        reckoned = losses.dead_reckon(before.detach(), actions, box)
+        wanted = self.encoder.scale(places)
+        return {
+            "loss/hand": losses.huber(after - before, reckoned).mean(),
+            "loss/objects": losses.misplacement(found.view(wanted.shape), wanted),
+            "loss/maps": losses.map_error(maps, places, self.encoder.grid),
+        }
 
     @torch.no_grad()
     def _visited(self) -> Tensor:

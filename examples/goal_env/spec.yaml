@@ -1,4 +1,4 @@
-algo: {name: pasf}
+algo: {name: pasf-grounded}
 env:
   name: "goal_reacher:GoalReacher"
   horizon: 30

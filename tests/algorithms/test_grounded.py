@@ -12,7 +12,7 @@ from PIL import Image
 from blockrl.algorithms.goal.sampling import warm_up
 from blockrl.envs.goal.contract import Truth
 from tests.algorithms.goal_toys import HORIZON, WALLS, Slider, toy_run
-from tests.algorithms.shover import BLOCK, Shover
+from tests.algorithms.shover import BAR, BLOCK, Shover
 
 SMALL = {
     "warmup_steps": 50 * HORIZON,
@@ -94,12 +94,11 @@ def test_the_picture_shows_which_pixels_it_took_for_the_object(shover):
     assert found < foreground and not foreground & {*WALLS.values()}
 
 
-def test_pasting_is_what_carries_the_latents_to_a_cluttered_wall(shover):
+def test_pasting_is_what_keeps_scenery_of_the_robots_colours_out_of_the_latents(shover):
     episodes = Shover().start("train/0", list(range(32)))
     plain = episodes.draw(np.linspace(-1, 0, 32), episodes.wanted)
-    clutter = np.random.default_rng(0).integers(256, size=(32, 12, 12, 3), dtype=np.uint8)
-    wall = (plain == WALLS["train/0"]).all(-1, keepdims=True)
-    cluttered = np.where(wall, clutter.repeat(4, axis=1).repeat(4, axis=2), plain)
+    cluttered = plain.copy()
+    cluttered[:, :5], cluttered[:, 37:] = BAR, BLOCK
 
     ours, unpasted = (
         (run.trainer.policy.encode(cluttered) - run.trainer.policy.encode(plain)).abs().mean()

@@ -5,9 +5,8 @@ import math
 import pytest
 import torch
 
+from blockrl.algorithms.goal.keypoints import COLOURS, colour_bins
 from blockrl.algorithms.pasf_grounded import looks, losses, objects
-
-CPU = torch.device("cpu")
 
 
 def walls(*colours):
@@ -40,12 +39,29 @@ def test_pasting_keeps_the_foreground_and_nothing_else():
 
 
 def test_invented_looks_run_from_dark_to_light_and_from_smooth_to_grainy():
-    pictures = looks.invent_looks(300, torch.Generator().manual_seed(0), CPU).float()
+    pictures = looks.invent_looks(
+        300, torch.zeros(COLOURS), torch.Generator().manual_seed(0)
+    ).float()
 
     light, grain = pictures.mean((1, 2, 3)), pictures.diff(dim=2).abs().mean((1, 2, 3))
 
     assert light.min() < 50 and light.max() > 150
     assert grain.max() > 4 * grain.min()
+
+
+def test_the_palette_holds_the_foregrounds_colours_and_some_looks_borrow_them():
+    frames = walls((0, 0, 0))[0]
+    frames[:, :8] = torch.tensor([250, 0, 250])
+    bins, generator = colour_bins(frames), torch.Generator().manual_seed(0)
+
+    palette = objects.palette(bins, frames.any(-1).bool())
+
+    def magenta(palette):
+        red, green, blue = looks.invent_looks(500, palette, generator).unbind(-1)
+        return ((red > 200) & (green < 50) & (blue > 200)).float().mean()
+
+    assert palette.nonzero().tolist() == [[bins[0, 0, 0]]] and palette.max() > 0.99
+    assert magenta(palette) > 3 * magenta(0 * palette)
 
 
 def test_a_sum_stops_at_a_limit_and_comes_back_from_there():
@@ -87,6 +103,16 @@ def test_a_hidden_object_asks_for_nothing():
     assert found.grad[0].all() and not found.grad[1].any()
 
 
+def test_an_outline_is_right_when_each_cell_gives_the_foregrounds_share():
+    masks = torch.zeros(1, 48, 48, dtype=torch.bool)
+    masks[0, :24, 24:30] = True
+    logits = torch.tensor([[-30, math.log(1 / 3), -30, -30]], requires_grad=True)
+
+    losses.outline_error(logits, masks).backward()
+
+    assert logits.grad.abs().max() < 1e-6
+
+
 def test_a_maps_error_is_least_when_its_mean_is_the_place():
     grid = torch.tensor([[0.0, 0], [1, 0], [0, 1], [1, 1]])
     logits = torch.tensor([[[0.75, 0.25, 1e-9, 1e-9]]] * 2).log().requires_grad_()
@@ -106,7 +132,7 @@ def test_a_place_that_is_nine_times_as_common_is_about_nine_times_as_dense():
 
 def test_a_part_holds_an_objects_shades_and_no_other_hue():
     lit, shaded, other = (240, 120, 0), (140, 70, 0), (0, 200, 200)
-    bins = objects.colour_bins(torch.tensor([lit, lit, shaded, other], dtype=torch.uint8))
+    bins = colour_bins(torch.tensor([lit, lit, shaded, other], dtype=torch.uint8))
 
     assert objects.colour_parts(bins)[:, bins].tolist() == [[1, 1, 1, 0], [0, 0, 0, 1]]
 
@@ -117,7 +143,7 @@ def test_a_centre_is_across_then_down_and_only_of_the_foreground():
         torch.zeros(2, 48, 48, dtype=torch.bool),
     )
     masks[0, :, -1] = True
-    part = torch.ones(1, objects.COLOURS, dtype=torch.bool)
+    part = torch.ones(1, COLOURS, dtype=torch.bool)
 
     seen, hidden = objects.centres(bins, masks, part)[:, 0]
 

@@ -1,0 +1,50 @@
+"""`runs.csv`: a row a run, named by what `blockrl train` needs to redo it."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from blockrl.platform.spec.draft import draft_from_names
+from blockrl.platform.spec.keys import flatten
+from blockrl.platform.spec.resolve import Spec, resolve
+
+TABLE = Path(__file__).with_name("runs.csv")
+SETTING = ["algo", "env", "preset", "settings"]
+RUN = [*SETTING, "seed"]
+
+
+def name_of(spec: Spec) -> dict[str, Any]:
+    """Return the `RUN` columns. `settings` has the overrides that differ from the preset."""
+    problem = spec.problem
+    algo, env = problem.algo.name, problem.env.name
+    given = {"preset": spec.preset, "seed": problem.seed}
+    values = flatten(spec.dump())
+    for section in ("env.", "algo.", "stop."):  # Each one's defaults depend on those before.
+        plain = flatten(resolve(draft_from_names(algo, env, given)).dump())
+        given |= {k: v for k, v in values.items() if k.startswith(section) and v != plain[k]}
+    settings = " ".join(
+        f"{key}={json.dumps(value, separators=(',', ':'))}".replace('"', "")
+        for key, value in sorted(given.items())
+        if "." in key and value is not None
+    )
+    return dict(zip(RUN, (algo, env, spec.preset, settings, problem.seed), strict=True))
+
+
+def command(algo: str, env: str, preset: str, settings: str) -> str:
+    """Return the words that follow `blockrl train`, less the seed."""
+    words = [algo, env, "" if preset == "cpu" else f"preset={preset}", *settings.split()]
+    return " ".join(f"'{word}'" if "[" in word else word for word in words if word)
+
+
+def read() -> pd.DataFrame:
+    """Return every run."""
+    return pd.read_csv(TABLE, dtype={"commit": str}).fillna({"settings": ""})
+
+
+def add(rows: list[dict[str, Any]]) -> None:
+    """Write rows to the table. A run that is already there is replaced."""
+    table = pd.concat([read(), pd.DataFrame(rows)])
+    table = table.drop_duplicates(RUN, keep="last").sort_values(RUN)
+    table.to_csv(TABLE, index=False, float_format="%.7g")

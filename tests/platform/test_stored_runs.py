@@ -1,0 +1,62 @@
+"""Runs as earlier releases stored them still open whole."""
+
+import json
+import shutil
+import tarfile
+
+import pytest
+
+from blockrl.platform.runs.files import FORMAT
+from blockrl.platform.runs.folder import RunFolder
+from tests.clusters import ROOT
+from tests.runs import METHODS, summary, weights
+
+FORMATS = range(1, FORMAT + 1)
+
+
+@pytest.fixture(scope="module", params=FORMATS)
+def sweep(request, tmp_path_factory):
+    name, folder = f"format-{request.param}", tmp_path_factory.mktemp("stored")
+    with tarfile.open(ROOT / f"tests/stored/{name}.tar.xz") as archive:
+        archive.extractall(folder)
+    return folder / name
+
+
+def runs_in(sweep):
+    return {
+        RunFolder(file.parent).read_spec().problem.algo.name: file.parent
+        for file in sweep.glob("*/summary.json")
+    }
+
+
+def test_a_stored_policy_earns_its_stored_score(cli, sweep):
+    assert runs_in(sweep).keys() == set(METHODS)
+    for algo, run in runs_in(sweep).items():
+        result = cli("evaluate", run, "--json")
+
+        key = "return" if "return" in summary(run)["score"] else "train"
+        found = json.loads(result.out)[key]
+        assert found == pytest.approx(summary(run)["score"][key], rel=1e-3), algo
+
+
+def test_a_stored_sweep_is_reported(cli, sweep, tmp_path):
+    result = cli("report", sweep, "--out", tmp_path / "report.html")
+
+    page = (tmp_path / "report.html").read_text(encoding="utf-8")
+    assert result.status == 0, result.err
+    assert all(name in page for name in ("TASID-EM", "PPO+RND", "PA-SF grounded", "MISA"))
+
+
+@pytest.mark.parametrize("algo", METHODS)
+def test_a_checkpoint_holds_the_policy_and_trains_on(cli, ray_cluster, sweep, algo, tmp_path):
+    stored = runs_in(sweep)[algo]
+    run = shutil.copytree(stored, tmp_path / "run", ignore=shutil.ignore_patterns("policy"))
+    RunFolder(run).update_summary("interrupted")
+
+    restored = cli("resume", run)
+    assert "Continuing after iteration 2" in restored.err
+    assert weights(run) == weights(stored)
+
+    assert cli("resume", run, "stop.iterations=3").status == 0
+    assert RunFolder(run).read_progress()["iteration"].tolist() == [1, 2, 3]
+    assert weights(run) != weights(stored)

@@ -1,0 +1,16 @@
+# When the format changes, add an archive beside the old ones. Never remake one.
+#   blockrl sweep tests/stored/tiny.yaml --out format-N
+#   tar -cJf tests/stored/format-N.tar.xz --owner=0 --group=0 --exclude=ray.log format-N
+description: A tiny run of every method.
+preset: smoke
+stop: {iterations: 2}
+checkpoint: {keep: 1}
+resources: {gpus_per_learner: 0}
+grid:
+  - algo.name: [tasid, tasid-em, ppo, ppo-rnd]
+    env: {name: lock, horizon: 4}
+  - algo.name: [pasf, pasf-grounded, skewfit, skewfit-rad, misa, dbc]
+    algo.diagnostics_every: 0
+    env.name: reach
+    env.horizon: 4
+    env.domains: {train: [[train/0, train/1]], validation: [[]], test: [[test/0]]}
