@@ -57,10 +57,10 @@ def invent_looks(count: int, palette: Tensor, generator: Generator) -> Tensor:
         strength = strongest * uniform(count, 1, 1, 1) ** 2
         texture += strength * (layer[:, :1] + colourful * layer[:, 1:])
     drawn = torch.multinomial(palette + 1e-9, count, replacement=True, generator=generator)
-    borrowed = bin_colours(device)[drawn, :, None, None]
-    free = uniform(count, 3, 1, 1) * uniform(count, 1, 1, 1).sqrt()
-    main = torch.where(uniform(count, 1, 1, 1) < _BORROWED, borrowed, free)
-    pictures = (255 * (main + texture).clamp(0, 1)).byte()
+    borrowed = bin_colours(device)[drawn, :, None, None] + uniform(count, 1, 1, 1) ** 3 * texture
+    free = uniform(count, 3, 1, 1) * uniform(count, 1, 1, 1).sqrt() + texture
+    pictures = torch.where(uniform(count, 1, 1, 1) < _BORROWED, borrowed, free)
+    pictures = (255 * pictures.clamp(0, 1)).byte()
     regions = noise(1, 3) + 0.3 * noise(1, 8) > 0
     return torch.where(regions, pictures, pictures.roll(1, 0)).permute(0, 2, 3, 1).contiguous()
 
