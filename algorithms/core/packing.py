@@ -60,7 +60,8 @@ class Packed:
             return {"array": {"dtype": value.dtype.str, **self._place(value)}}
         if isinstance(value, Tensor):
             # Fused optimisers need their moments laid out like the weights: channels-last, say.
-            axes = sorted(range(value.ndim), key=lambda axis: -value.stride(axis))
+            strides = value.stride()
+            axes = sorted(range(value.ndim), key=lambda axis: -strides[axis])
             place = self._place(value.detach().permute(axes))
             dtype = str(value.dtype).removeprefix("torch.")
             return {"tensor": {"dtype": dtype, "axes": axes, **place}}

@@ -29,7 +29,8 @@ def colour_parts(bins: Tensor) -> Tensor:
     light = colours.sum(-1, keepdim=True)
     # Brightness counts for little, so that a shaded side stays with its object.
     features = torch.cat([colours / light, 0.3 * light / light.max()], dim=-1)
-    counts, parts = torch.bincount(bins, minlength=COLOURS), []
+    counts = torch.bincount(bins, minlength=COLOURS)
+    parts: list[Tensor] = []
     free = torch.ones(COLOURS, dtype=torch.bool, device=bins.device)
     while len(parts) < _MOST_PARTS and counts[free].any():
         gaps = features - features[(counts * free).argmax()]
