@@ -205,7 +205,8 @@ class GroundedTrainer(HindsightTrainer[PASFGroundedSettings]):
         return euclidean(gaps * ~minor) + self.settings.hand_weight * euclidean(gaps * minor)
 
     def _log_densities(self, slots: Tensor) -> Tensor:
-        return losses.log_density(self.latents[slots] * ~self._minor)
+        # Of objects alone. Seeking rare places of the hand would wind a free joint round and round.
+        return losses.log_density(self.latents[slots] * (~self._minor & self._minor.any()))
 
     def _annotate(self, slots: Tensor, batch: Arrays) -> None:
         super()._annotate(slots, batch)
