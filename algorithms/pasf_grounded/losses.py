@@ -15,18 +15,18 @@ _REFERENCES = 256
 _BANDWIDTH = 0.2
 
 
-def dead_reckon(starts: Tensor, actions: Tensor, limits: Tensor | None = None) -> Tensor:
-    """Return how far actions move the hand's latents.
+def dead_reckon(starts: Tensor, actions: Tensor, limits: Tensor) -> Tensor:
+    """Return how far actions would move the hand's latents, between walls.
 
         z ← clip(z + 0.2·a, low, high),  for each action in turn
+
+    It is for judging the latents. Trained on it, they would shrink to fit the walls that they set.
 
     Args:
         starts: z, [batch, axes].
         actions: [batch, steps, axes], zero past each row's last.
-        limits: low and high, [2, axes]. Without them it is the plain sum.
+        limits: low and high, [2, axes].
     """
-    if limits is None:
-        return STEP * actions.sum(1)
     low, high = limits
     place = first = starts.clamp(low, high)
     for action in actions.unbind(1):

@@ -19,6 +19,7 @@ _LEAST_AGREEMENT = 0.1
 _MOST_FOREGROUND = 0.98
 _LEAST_EXPLAINED = 0.6
 _PICTURED = 12
+_TIMED = 50
 
 _NO_FOREGROUND = (
     "Only {:.0%} of the pixels that move look the same in all training domains, so the robot "
@@ -65,9 +66,7 @@ def ground(crew: GroundedCrew) -> Metrics:
     checks: Metrics = {"agreement": agreement, "objects": 0}
     summing = settings.metric != "time"
     if summing:
-        # Limits come later: those of an untrained encoder would stop every sum at once.
-        lesson = {"pasting": pasting, "summing": True, "limits": False}
-        learner.fit_encoder(settings.hand_updates, settings.lr, **lesson)
+        learner.fit_encoder(settings.hand_updates, settings.lr, pasting, summing)
         learner.refresh(skewed=False)
         checks["explained"] = learner.measure_sums()
         if settings.metric == "auto" and checks["explained"] < _LEAST_EXPLAINED:
@@ -78,9 +77,8 @@ def ground(crew: GroundedCrew) -> Metrics:
     elif pasting:
         checks["objects"] = learner.find_objects()
 
-    lesson = {"pasting": pasting, "summing": summing, "limits": settings.limits}
-    crew.progress.notes["lesson"] = lesson
-    learner.fit_encoder(settings.grounding_updates, settings.lr, **lesson)
+    crew.progress.notes["lesson"] = {"pasting": pasting, "summing": summing}
+    learner.fit_encoder(settings.grounding_updates, settings.lr, pasting, summing)
     learner.refresh(skewed=True)
     learner.fit_sac(settings.sac_updates)
     if settings.diagnostics_every:
@@ -91,9 +89,8 @@ def ground(crew: GroundedCrew) -> Metrics:
 def estimate(crew: GroundedCrew, stop: Stop) -> Cost:
     """Time a little of each kind of work, and scale it up."""
     settings, learner, meter = crew.settings, crew.learner, Meter(crew, stop)
-    lesson = {"pasting": True, "summing": True, "limits": settings.limits}
-    learner.fit_encoder(1, settings.lr, **lesson)
-    encoder = seconds(lambda: learner.fit_encoder(50, settings.lr, **lesson)) / 50
+    learner.fit_encoder(1, settings.lr, True, True)
+    encoder = seconds(lambda: learner.fit_encoder(_TIMED, settings.lr, True, True)) / _TIMED
     refresh = seconds(lambda: learner.refresh(True)) / meter.frames_now
     first = settings.hand_updates + settings.grounding_updates
     return meter.cost(

@@ -50,8 +50,6 @@ class PASFGroundedSettings(HindsightSettings):
     """What the latents measure: sums of actions, closeness in time, or sums if they fit."""
     longest_gap: int = Field(16, ge=1, le=1000)
     """The most steps between the two frames of a pair."""
-    limits: bool = True
-    """Stop a sum of actions at the edge of the space that the hand has visited."""
     objects: int = Field(1, ge=0, le=8)
     """The most objects to look for. Each gets two latents."""
     hand_weight: Share = 0.1

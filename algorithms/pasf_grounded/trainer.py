@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, cast
+from typing import cast
 
 import torch
 from torch import Tensor, nn
@@ -61,17 +61,21 @@ class GroundedTrainer(HindsightTrainer[PASFGroundedSettings]):
         while self._new:
             self.aligned.study(self._new.pop())
 
-    def fit_encoder(self, updates: int, peak_lr: float, **lesson: Any) -> Metrics:
+    def fit_encoder(self, updates: int, peak_lr: float, pasting: bool, summing: bool) -> Metrics:
         """Train the encoder for one cycle of its rate. Stored latents are stale until `refresh`.
 
-        `lesson` is as for `_encoder_loss`.
+        Args:
+            updates: How many.
+            peak_lr: The cycle's highest rate.
+            pasting: Show frames over invented looks.
+            summing: The hand's latents measure sums of actions. Otherwise all measure time.
         """
         totals: Terms = {}
         for done in range(0, updates, _STAGE):
             count = min(_STAGE, updates - done)
             rate = peak_lr * _one_cycle((done + count / 2) / updates)
             self.optimizers["encoder"].param_groups[0]["lr"] = rate
-            terms = self._fit("encoder", self._encoder_loss(count, **lesson), count)
+            terms = self._fit("encoder", self._encoder_loss(count, pasting, summing), count)
             for name, value in terms.items():
                 totals[name] = totals.get(name, 0.0) + value * count / updates
         return floats(totals)
@@ -131,21 +135,13 @@ class GroundedTrainer(HindsightTrainer[PASFGroundedSettings]):
         return torch.stack([frames, *rows, pasted]).cpu().numpy()
 
     def _encoder_loss(
-        self, count: int, *, pasting: bool, summing: bool, limits: bool
+        self, count: int, pasting: bool, summing: bool
     ) -> Callable[[], tuple[Tensor, Terms]]:
-        """Return a loss that takes new pairs of aligned frames at each call.
-
-        Args:
-            count: How often it will be called.
-            pasting: Show frames over invented looks.
-            summing: The hand's latents measure sums of actions. Otherwise all measure time.
-            limits: Those sums stop at the edge of what the hand has visited.
-        """
+        """Return a loss that takes new pairs of aligned frames at each of `count` calls."""
         settings, aligned, noise = self.settings, self.aligned, self.noise
         rows, pasted = self._rows(settings.pairs), settings.pasted * pasting
         invented = looks.invent_looks(_LOOKS, self.encoder.palette, noise)
         states = self._draw_states(count * rows).view(count, rows)
-        box = self._visited() if limits and summing else None
         turn = torch.zeros(1, dtype=torch.int64, device=self.device)
 
         def loss() -> tuple[Tensor, Terms]:
@@ -154,7 +150,7 @@ class GroundedTrainer(HindsightTrainer[PASFGroundedSettings]):
             turn.add_(1)
             latents, maps, features = self.encoder.read(aligned.show(both, invented, pasted, noise))
             if summing:
-                terms = self._metric_terms(latents, maps, actions, aligned.places_of(both), box)
+                terms = self._metric_terms(latents, maps, actions, aligned.places_of(both))
             else:
                 terms = {"loss/time": losses.time_contrast(*latents.chunk(2))}
             if pasting:
@@ -166,22 +162,15 @@ class GroundedTrainer(HindsightTrainer[PASFGroundedSettings]):
         return loss
 
     def _metric_terms(
-        self, latents: Tensor, maps: Tensor, actions: Tensor, places: Tensor, box: Tensor | None
+        self, latents: Tensor, maps: Tensor, actions: Tensor, places: Tensor
     ) -> Terms:
         (before, after), found = latents[:, : self._axes].chunk(2), latents[:, self._axes :]
-        reckoned = losses.dead_reckon(before.detach(), actions, box)
         wanted = self.encoder.scale(places)
         return {
-            "loss/hand": losses.huber(after - before, reckoned).mean(),
+            "loss/hand": losses.huber(after - before, losses.STEP * actions.sum(1)).mean(),
             "loss/objects": losses.misplacement(found.view(wanted.shape), wanted),
             "loss/maps": losses.map_error(maps, places, self.encoder.grid),
         }
-
-    @torch.no_grad()
-    def _visited(self) -> Tensor:
-        """Return the limits of the hand's latents, as the encoder is now."""
-        frames = self.buffer.frames.index_select(0, self._survey(_LOOKS))
-        return losses.visited_limits(self.encoder(frames)[:, : self._axes])
 
     def _draw_states(self, count: int) -> Tensor:
         """Return aligned steps: half of them uniform, and half by their skew weights."""

@@ -68,7 +68,6 @@ def test_a_sum_stops_at_a_limit_and_comes_back_from_there():
     starts, actions = torch.zeros(1, 2), torch.tensor([[[1.0, 1], [1, 1], [1, 1], [-1, -1]]])
     limits = torch.tensor([[-9, -9], [0.3, 9]])
 
-    assert losses.dead_reckon(starts, actions)[0].tolist() == pytest.approx([0.4, 0.4])
     assert losses.dead_reckon(starts, actions, limits)[0].tolist() == pytest.approx([0.1, 0.4])
     assert not starts.any()
 
