@@ -13,4 +13,4 @@ grid:
     algo.diagnostics_every: 0
     env.name: reach
     env.horizon: 4
-    env.domains: {train: [[train/0, train/1]], validation: [[]], test: [[test/0]]}
+    env.domains: {train: [train/0, train/1], validation: [], test: [test/0]}
