@@ -18,6 +18,8 @@ from tests.algorithms.goal_toys import HORIZON, METHODS, WALLS, Slider, toy_run
 
 TASKS = ["reach", "door", "push", "pickup"]
 AUGMENTATIONS = ["cutout-color", "color-jitter", "grayscale"]
+# In pasf-grounded: the objects' scale if none is found, and offsets that cancel in a difference.
+IDLE = {"encoder.origins", "encoder.gains", "encoder.direct.bias", "encoder.bent.2.bias"}
 VARIANTS = [(name, {}) for name in METHODS] + [
     ("skewfit-rad", {"augmentation": name}) for name in AUGMENTATIONS
 ]
@@ -86,7 +88,7 @@ def test_every_method_trains_on_every_task(task):
 
         score = run.finish()
 
-        assert all(value != before[key] for key, value in weights(run).items()), name
+        assert {key for key, value in weights(run).items() if value == before[key]} <= IDLE, name
         assert np.isfinite([score["train"], score["test"], score["do_nothing"]]).all()
         assert score["validation"] is None
 
