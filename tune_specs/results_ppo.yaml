@@ -1,12 +1,14 @@
-# Entropy and bonus come from:
+# Entropy and bonus are the best by the paper's rule, without a bonus and with one, of:
 #   blockrl sweep ppo_rnd_lock preset=cpu env.horizon=5 'seed=[100,101,102]' \
 #     algo.solved_evaluations=10 stop.episodes=50000
 description: Our results for the PPO baselines on the lock, each run until it is solved.
 algo: {solved_evaluations: 10}
 env: {name: lock}
 grid:
-  - env.horizon: [5, 10]
-    algo.name: [ppo, ppo-rnd]
+  - cases:
+      - {algo.name: ppo, algo.entropy: 0}
+      - {algo.name: ppo-rnd, algo.entropy: 0.001, algo.bonus: 100}
+    env.horizon: [5, 10]
     algo.pretraining_episodes: [0, 500000]
     seed: [0, 1, 2]
-  - {env.horizon: 40, algo.name: ppo-rnd, seed: 0}
+  - {algo.name: ppo-rnd, algo.entropy: 0.001, algo.bonus: 100, env.horizon: 40, seed: 0}
