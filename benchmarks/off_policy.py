@@ -18,7 +18,7 @@ from ray.rllib.utils.replay_buffers import EpisodeReplayBuffer
 from stable_baselines3 import SAC, HerReplayBuffer
 from stable_baselines3.common.logger import Logger
 from stable_baselines3.common.vec_env import DummyVecEnv
-from timing import CPU, Clock, Rows, Work, compare, repeated
+from timing import CPU, Clock, Row, Rows, Work, compare, repeated
 from torch import Tensor, nn
 from workloads import check_size, filled_run, problem, updating
 
@@ -31,9 +31,18 @@ _HORIZON, _AXES = 50, 3
 
 def sac() -> Rows:
     """Compare updates a second, each with its draw from replay. A GPU is used if there is one."""
+    return {"sac": _beside_peers()}
+
+
+def mixed() -> Rows:
+    """Compare them with ours in bfloat16. The peers stay in float32, which is all they offer."""
+    return {"mixed": _beside_peers(precision="bfloat16")}
+
+
+def _beside_peers(**settings: Any) -> Row:
     gpu = torch.cuda.is_available()
     device, count = ("cuda", 200) if gpu else ("cpu", 10)
-    pasf = problem("pasf", "reach", "paper")
+    pasf = problem("pasf", "reach", "paper", **settings)
     run: Any = filled_run(pasf, _DOMAIN_STEPS, device)
     networks = (run.trainer.sac.actor, run.trainer.sac.critic)
     weights = sum(tensor.numel() for network in networks for tensor in network.parameters())
@@ -42,7 +51,7 @@ def sac() -> Rows:
         "RLlib": repeated(_rllib(pasf.algo, weights, gpu), 2),
     }
     clock = Clock(_after_the_gpu, f"second on {torch.cuda.get_device_name()}") if gpu else CPU
-    return {"sac": compare(updating(run, "fit_sac", count), peers, "updates", clock)}
+    return compare(updating(run, "fit_sac", count), peers, "updates", clock)
 
 
 def _after_the_gpu() -> float:

@@ -32,6 +32,7 @@ BENCHMARKS = {
     "batched": Benchmark(
         "on_policy:batched", "ppo and sampling, with the peer on our batched lock", False, True
     ),
+    "mixed": Benchmark("off_policy:mixed", "sac, with ours in bfloat16", False, True),
     "shadowless": Benchmark("frames:shadowless", "sawyer, with the peer's shadows off", False),
     "matmul": Benchmark("updates:matmul", "updates, beside one large matrix product", False),
     "compiled": Benchmark("updates:compiled", "updates with torch.compile, beside without", False),

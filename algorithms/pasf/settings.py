@@ -101,7 +101,7 @@ class PASFSettings(HindsightSettings):
         values: dict[str, dict[str, Any]] = {
             "smoke": _SMOKE,
             "cpu": {**by_task(env, _PAPER), **_CPU, **by_task(env, _CPU_BY_TASK)},
-            "paper": {**by_task(env, _PAPER), "precision": "auto"},
+            "paper": by_task(env, _PAPER),
         }
         return goal_preset(name, env, values[name])
 
