@@ -135,7 +135,8 @@ def _count(value: float) -> str:
 
 
 def _seconds(group: pd.DataFrame) -> str:
-    return _count(group["cpu_s"].median()) + "†" * group["processor"].str.contains("Xeon").any()
+    mark = "†" if group["processor"].str.contains("Xeon").any() else ""
+    return _count(group["cpu_s"].median()) + mark
 
 
 def _markdown(rows: list[Row]) -> str:

@@ -16,7 +16,7 @@ _KEYPOINTS = 16
 
 def colour_bins(frames: Tensor) -> Tensor:
     """Return each pixel's bin, given frames in 0…255 of any type."""
-    red, green, blue = (frames.float() * (_LEVELS / 256)).int().unbind(-1)
+    red, green, blue = (frames.float() * (_LEVELS / 256)).long().unbind(-1)
     return (red * _LEVELS + green) * _LEVELS + blue
 
 
