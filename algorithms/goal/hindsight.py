@@ -102,11 +102,14 @@ class HindsightTrainer(GoalTrainer[S]):
         for chunk in slots.split(_CPU_CHUNK if self.device.type == "cpu" else _GPU_CHUNK):
             yield chunk, self.buffer.frames.index_select(0, chunk)
 
+    def _skew(self, log_densities: Tensor) -> Tensor:
+        """Return the frames' weights, which are equal until skewing begins."""
+        return skew_weights(log_densities, self.settings.skew_power if self.skewed else 0.0)
+
     def _weigh(self) -> None:
         """Sum up the weights of replay's frames, so that domain e's rise from e to e + 1."""
-        power = self.settings.skew_power if self.skewed else 0.0
         parts = self._log_densities(self.buffer.steps + 1).split(self.buffer.sizes)
-        sums = [skew_weights(part, power).cumsum(0) for part in parts]
+        sums = [self._skew(part).cumsum(0) for part in parts]
         self._cumulative = torch.cat([e + part / part[-1:] for e, part in enumerate(sums)])
 
     def _draw_skewed(self, domains: Tensor, generator: Generator) -> Tensor:

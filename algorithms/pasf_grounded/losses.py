@@ -98,9 +98,14 @@ def map_error(logits: Tensor, places: Tensor, grid: Tensor) -> Tensor:
     return -(wanted * logits.log_softmax(-1)).sum((1, 2)).mean()
 
 
+def evenly(rows: Tensor, most: int) -> Tensor:
+    """Return evenly spread rows. The stride is odd, so that it drifts against even episodes."""
+    return rows[:: math.ceil(len(rows) / most) | 1]
+
+
 def log_density(points: Tensor) -> Tensor:
     """Return a kernel estimate of how common each row is among them, up to a constant."""
-    others = points[:: math.ceil(len(points) / _REFERENCES) | 1]
+    others = evenly(points, _REFERENCES)
     width = _BANDWIDTH * others.var(0, correction=0).sum().sqrt().clamp(min=1e-6)
     near = (-0.5 * (torch.cdist(points, others) / width).square()).clamp(min=-30).exp()
     # Each row counts itself, so that no outlier takes all the weight.

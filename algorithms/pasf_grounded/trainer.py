@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from blockrl.algorithms.core.method import Metrics
 from blockrl.algorithms.core.policy import Arrays
-from blockrl.algorithms.goal.hindsight import HindsightTrainer, skew_weights
+from blockrl.algorithms.goal.hindsight import HindsightTrainer
 from blockrl.algorithms.goal.keypoints import KeypointEncoder, colour_bins
 from blockrl.algorithms.goal.sac import Terms, euclidean
 from blockrl.algorithms.goal.trainer import floats
@@ -71,11 +71,12 @@ class GroundedTrainer(HindsightTrainer[PASFGroundedSettings]):
             summing: The hand's latents measure sums of actions. Otherwise all measure time.
         """
         totals: Terms = {}
+        pool = self._weighted_states()
         for done in range(0, updates, _STAGE):
             count = min(_STAGE, updates - done)
             rate = peak_lr * _one_cycle((done + count / 2) / updates)
             self.optimizers["encoder"].param_groups[0]["lr"] = rate
-            terms = self._fit("encoder", self._encoder_loss(count, pasting, summing), count)
+            terms = self._fit("encoder", self._encoder_loss(pool, count, pasting, summing), count)
             for name, value in terms.items():
                 totals[name] = totals.get(name, 0.0) + value * count / updates
         return floats(totals)
@@ -135,13 +136,15 @@ class GroundedTrainer(HindsightTrainer[PASFGroundedSettings]):
         return torch.stack([frames, *rows, pasted]).cpu().numpy()
 
     def _encoder_loss(
-        self, count: int, pasting: bool, summing: bool
+        self, pool: tuple[Tensor, Tensor], count: int, pasting: bool, summing: bool
     ) -> Callable[[], tuple[Tensor, Terms]]:
-        """Return a loss that takes new pairs of aligned frames at each of `count` calls."""
+        """Return a loss that takes new pairs of frames from `pool` at each of `count` calls."""
         settings, aligned, noise = self.settings, self.aligned, self.noise
         rows, pasted = self._rows(settings.pairs), settings.pasted * pasting
         invented = looks.invent_looks(_LOOKS, self.encoder.palette, noise)
-        states = self._draw_states(count * rows).view(count, rows)
+        steps, chances = pool
+        drawn = torch.multinomial(chances, count * rows, replacement=True, generator=noise)
+        states = steps[drawn].view(count, rows)
         turn = torch.zeros(1, dtype=torch.int64, device=self.device)
 
         def loss() -> tuple[Tensor, Terms]:
@@ -172,17 +175,14 @@ class GroundedTrainer(HindsightTrainer[PASFGroundedSettings]):
             "loss/maps": losses.map_error(maps, places, self.encoder.grid),
         }
 
-    def _draw_states(self, count: int) -> Tensor:
-        """Return aligned steps: half of them uniform, and half by their skew weights."""
+    def _weighted_states(self) -> tuple[Tensor, Tensor]:
+        """Return the aligned steps, and their chances: half uniform, and half by skew weights."""
         steps = self.buffer.aligned_steps()
-        power = self.settings.skew_power if self.skewed else 0.0
-        weights = skew_weights(self._log_densities(steps), power) + 1 / len(steps)
-        return steps[torch.multinomial(weights, count, replacement=True, generator=self.noise)]
+        return steps, self._skew(self._log_densities(steps)) + 1 / len(steps)
 
     def _survey(self, count: int) -> Tensor:
         """Return aligned steps that are evenly spread, at most so many."""
-        steps = self.buffer.aligned_steps()
-        return steps[:: math.ceil(len(steps) / count) | 1]
+        return losses.evenly(self.buffer.aligned_steps(), count)
 
     def _new_goals(self, domains: Tensor) -> Tensor:
         # In stored frames the hand is mostly by the object. In a real goal it may be anywhere.

@@ -228,7 +228,7 @@ def test_updates_never_touch_the_host(name, settings):
             terms = trainer._update(1)
     elif name == "pasf-grounded":
         trainer.refresh(skewed=True)
-        turn = trainer._encoder_loss(1, pasting=True, summing=True)
+        turn = trainer._encoder_loss(trainer._weighted_states(), 1, pasting=True, summing=True)
         with NoHostArrays():
             terms = trainer._fit("encoder", turn, 1) | trainer._update_sac(1)
     else:
