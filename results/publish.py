@@ -9,9 +9,10 @@ from pathlib import Path
 import pandas as pd
 import table
 from pending import ESTIMATES, pending
-from scipy import stats
 
 from blockrl.platform.report import published
+from blockrl.platform.report.estimates import half_width
+from blockrl.platform.report.groups import METHOD_NAMES
 
 Row = dict[str, str]
 
@@ -20,17 +21,6 @@ PAGE = HERE.parent / "docs" / "results.md"
 FIRST_TUNING_SEED = 100
 LEARNED = 0.9
 """A method has learned if every seed ends within this share of doing nothing's distance."""
-PAPER_NAMES = {
-    "tasid": "TASID",
-    "ppo": "PPO",
-    "ppo-rnd": "PPO+RND",
-    "pasf": "PA-SF",
-    "skewfit": "Skew-Fit",
-    "skewfit algo.train_on=test": "Skew-Fit trained on test",
-    "skewfit-rad": "Skew-Fit+RAD",
-    "misa": "MISA",
-    "dbc": "DBC",
-}
 COMMAND = "`blockrl train …`"
 
 
@@ -66,7 +56,7 @@ def _discrete(runs: pd.DataFrame) -> Iterator[Row]:
         words = dict(word.split("=") for word in settings.split())
         horizon = int(words.pop("env.horizon", 10))
         as_in_paper = not any(key.startswith("env.") for key in words)
-        name = PAPER_NAMES.get("ppo" if words.get("algo.bonus") == "0.0" else algo, "")
+        name = METHOD_NAMES["ppo" if words.get("algo.bonus") == "0.0" else algo]
         name += "+DR" * ("algo.pretraining_episodes" in words)
         theirs = published.LOCK_EPISODES.get(name, {}).get(horizon) if as_in_paper else None
         paper = {"The paper's": _count(pd.Series(theirs).median()) if theirs else ""}
@@ -87,7 +77,8 @@ def _discrete(runs: pd.DataFrame) -> Iterator[Row]:
 
 def _goal(runs: pd.DataFrame) -> Iterator[Row]:
     for (algo, env, preset, settings), group in _groups(runs):
-        theirs = published.GOAL_DISTANCES[env].get(PAPER_NAMES.get(f"{algo} {settings}".strip()))
+        variant = " trained on test" if settings == "algo.train_on=test" else settings
+        theirs = published.GOAL_DISTANCES[env].get(METHOD_NAMES[algo] + variant)
         yield {
             COMMAND: f"`{table.command(algo, env, preset, settings)}`",
             "Seeds": str(len(group)),
@@ -126,8 +117,7 @@ def _not_run(runs: pd.DataFrame) -> Iterator[Row]:
 def _interval(values: pd.Series) -> str:
     if len(values) < 3:
         return ", ".join(f"{value:.3f}" for value in values)
-    half_width = stats.t.ppf(0.975, len(values) - 1) * values.sem()
-    return f"{values.mean():.3f} ± {half_width:.3f}"
+    return f"{values.mean():.3f} ± {half_width(values.to_numpy()):.3f}"
 
 
 def _count(value: float) -> str:

@@ -18,7 +18,7 @@ from blockrl.platform.sweep.selection import Outcome, select
 T = TypeVar("T")
 Key = frozenset[tuple[str, Any]]
 
-_METHODS = {
+METHOD_NAMES = {
     "tasid-em": "TASID-EM",
     "tasid": "TASID",
     "ppo": "PPO",
@@ -63,7 +63,7 @@ class Group:
     def method(self) -> str:
         """The method, as the papers name it and its variants."""
         get = self.settings.get
-        name = _METHODS.get(get("algo.name", ""), get("algo.name", ""))
+        name = METHOD_NAMES.get(get("algo.name", ""), get("algo.name", ""))
         if get("algo.pretraining_episodes"):
             name += "+DR"
         off = "M" * (get("algo.alpha_mmd") == 0) + "D" * (get("algo.alpha_diff") == 0)
@@ -203,7 +203,7 @@ def _place(group: Group, keys: list[str]) -> list[Any]:
 
     task = [order(group.settings.get(key)) for key in keys if key.startswith("env.")]
     rest = [order(group.settings.get(key)) for key in keys]
-    method = [rank("algo.name", _METHODS), group.method, group.settings["preset"]]
+    method = [rank("algo.name", METHOD_NAMES), group.method, group.settings["preset"]]
     return [rank("env.name", ENVIRONMENTS), task, method, rest]
 
 
