@@ -103,8 +103,7 @@ def reopen(desk: Desk, overrides: Mapping[str, Any]) -> Spec | None:
         )
     summary, stop = folder.read_summary(), spec.problem.stop
     if summary["status"] == "finished":
-        spent = any(limit and summary[name] >= limit for name, limit in stop)
-        if spent or stop == stored.problem.stop:
+        if stop.share_spent(summary) == 1 or stop == stored.problem.stop:
             return None
         if not any(folder.checkpoint_dir.glob("*.json")):
             raise InputError(f"{desk.path} has no checkpoint, so it cannot be extended.")

@@ -65,15 +65,12 @@ class Progress:
 
     def share_done(self, stop: Stop) -> float:
         """Return the part of the run that is over: 1 when it should end."""
-        pairs = [
-            (self.episodes, stop.episodes),
-            (self.env_steps, stop.env_steps),
-            (self.iteration, stop.iterations),
-        ]
-        shares = [min(used / limit, 1.0) for used, limit in pairs if limit]
+        share = stop.share_spent(
+            {"episodes": self.episodes, "env_steps": self.env_steps, "iterations": self.iteration}
+        )
         if self.planned_iterations:
-            shares.append(min(self.iteration / self.planned_iterations, 0.99))
-        return 1.0 if self.finished else max(shares, default=0.0)
+            share = max(share, min(self.iteration / self.planned_iterations, 0.99))
+        return 1.0 if self.finished else share
 
 
 class Crew(Prober[S, F], Generic[S, F, L]):

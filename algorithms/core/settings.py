@@ -1,5 +1,6 @@
 """The `algo` and `stop` sections of a spec."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Literal
 
@@ -19,6 +20,10 @@ class Stop(Settings):
     """Environment steps that the learner used, in all domains."""
     iterations: PositiveInt | None = None
     """Training iterations."""
+
+    def share_spent(self, used: Mapping[str, int]) -> float:
+        """Return the largest part of any limit that the counts of those names use, at most 1."""
+        return max((min(used[name] / limit, 1.0) for name, limit in self if limit), default=0.0)
 
 
 @dataclass(frozen=True)
