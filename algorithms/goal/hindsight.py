@@ -58,6 +58,12 @@ class HindsightTrainer(GoalTrainer[S]):
             self._encode(slots, domain)
         self._weigh()
 
+    def skew_spread(self) -> Metrics:
+        """Return 1/Σw², the count of frames that carry the skew weights, in the poorest domain."""
+        weights = self._cumulative.diff(prepend=self._cumulative.new_zeros(1))
+        sums = [part.square().sum() for part in weights.split(self.buffer.sizes)]
+        return floats({"skew/effective_frames": 1 / torch.stack(sums).max()})
+
     def state_dict(self) -> dict[str, Any]:
         """Return all that resuming needs."""
         return {**super().state_dict(), "skewed": self.skewed}

@@ -32,7 +32,7 @@ def training_step(crew: PASFCrew) -> Metrics:
     if batches := settings.vae_batches_in(epoch):
         metrics |= learner.fit_vae(batches, settings.aligned_only_in(epoch))
         learner.refresh(settings.skewed_after(epoch))
-    return metrics | diagnostics.monitor(crew)
+    return metrics | learner.skew_spread() | diagnostics.monitor(crew)
 
 
 def final_score(crew: PASFCrew) -> Score:

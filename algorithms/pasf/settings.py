@@ -33,6 +33,8 @@ _CPU = {
     "aligned_epochs": 4,
     "sac_from": 4,
     "skew_from": 4,
+    # The paper's stronger powers put a short run's weights on a handful of frames.
+    "skew_power": -0.1,
     "density_samples": 1,
 }
 _CPU_BY_TASK = {

@@ -47,7 +47,8 @@ def training_step(crew: GroundedCrew) -> Metrics:
     lesson = crew.progress.notes["lesson"]
     metrics |= learner.fit_encoder(settings.encoder_updates, settings.tuning_lr, **lesson)
     learner.refresh(skewed=True)
-    return metrics | learner.fit_sac(settings.sac_updates) | diagnostics.monitor(crew)
+    metrics |= learner.fit_sac(settings.sac_updates)
+    return metrics | learner.skew_spread() | diagnostics.monitor(crew)
 
 
 def ground(crew: GroundedCrew) -> Metrics:

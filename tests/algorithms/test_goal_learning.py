@@ -105,6 +105,20 @@ def test_skewing_draws_rare_states_more_often():
     assert shares[1] > 0.5
 
 
+def test_the_effective_frames_are_those_of_the_domain_whose_weights_have_collapsed():
+    run = warmed("skewfit", skew_power=-1)
+    trainer, held = run.trainer, min(run.trainer.buffer.sizes)
+    even = run.crew.learner.skew_spread()
+    trainer.skewed = True
+    trainer.log_densities.zero_()
+    trainer.log_densities[trainer.buffer.steps[-2:] + 1] = -50
+
+    trainer.load_state_dict(trainer.state_dict())
+
+    assert even == {"skew/effective_frames": pytest.approx(held)}
+    assert run.crew.learner.skew_spread() == {"skew/effective_frames": pytest.approx(2)}
+
+
 def test_a_new_frame_gets_its_own_skew_weight_not_that_of_the_frame_it_replaces():
     run = warmed("skewfit", replay_frames=HORIZON)
     run.crew.learner.refresh(True)
