@@ -83,6 +83,7 @@ def _goal(runs: pd.DataFrame) -> Iterator[Row]:
     for (algo, env, preset, settings), group in _groups(runs):
         variant = " trained on test" if settings == "algo.train_on=test" else settings
         theirs = published.GOAL_DISTANCES[env].get(METHOD_NAMES[algo] + variant)
+        error_rate = group["latent_error_rate.test"].mean()
         yield {
             COMMAND: f"`{table.command(algo, env, preset, settings)}`",
             "Seeds": str(len(group)),
@@ -92,7 +93,7 @@ def _goal(runs: pd.DataFrame) -> Iterator[Row]:
             "Do nothing": f"{group['do_nothing'].mean():.3f}",
             "Learned": _verdict(group),
             "The paper's test": f"{theirs:.3f}" if theirs else "",
-            "Latent error rate, test": f"{group['latent_error_rate.test'].mean():.2f}",
+            "Latent error rate, test": "" if math.isnan(error_rate) else f"{error_rate:.2f}",
             "Steps": _count(group["env_steps"].median()),
             "CPU s": _seconds(group),
         }

@@ -7,7 +7,7 @@ from typing import Any
 import pandas as pd
 
 from blockrl.platform.spec.draft import draft_from_names
-from blockrl.platform.spec.keys import flatten
+from blockrl.platform.spec.keys import leaves
 from blockrl.platform.spec.resolve import Spec, resolve
 
 TABLE = Path(__file__).with_name("runs.csv")
@@ -20,9 +20,9 @@ def name_of(spec: Spec) -> dict[str, Any]:
     problem = spec.problem
     algo, env = problem.algo.name, problem.env.name
     given = {"preset": spec.preset, "seed": problem.seed}
-    values = flatten(spec.dump())
+    values = dict(leaves(spec.dump()))
     for section in ("env.", "algo.", "stop."):  # Each one's defaults depend on those before.
-        plain = flatten(resolve(draft_from_names(algo, env, given)).dump())
+        plain = dict(leaves(resolve(draft_from_names(algo, env, given)).dump()))
         given |= {k: v for k, v in values.items() if k.startswith(section) and v != plain[k]}
     settings = " ".join(
         f"{key}={json.dumps(value, separators=(',', ':'))}".replace('"', "")
