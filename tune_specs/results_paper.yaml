@@ -3,3 +3,4 @@ env: {name: reach}
 preset: paper
 grid:
   algo.name: [pasf, skewfit]
+  seed: [0, 1, 2]
