@@ -5,3 +5,4 @@ grid:
   cases:
     - algo.name: [pasf-grounded, pasf, skewfit, skewfit-rad, misa, dbc]
     - {algo.name: skewfit, algo.train_on: test}
+    - {algo.name: skewfit-rad, algo.augmentation: cutout-color}

@@ -5,6 +5,7 @@ grid:
     cases:
       - algo.name: [pasf-grounded, pasf, skewfit, skewfit-rad, misa, dbc]
       - {algo.name: skewfit, algo.train_on: test}
+      - {algo.name: skewfit-rad, algo.augmentation: cutout-color}
       - {algo.name: pasf, algo.alpha_diff: 0}
       - {algo.name: pasf, algo.alpha_diff: 0, algo.alpha_mmd: 0}
       - {algo.name: pasf-grounded, algo.pasted: 0}
