@@ -26,6 +26,9 @@ ENVIRONMENTS = {
     "reach": Entry("SawyerReach-v0", "sawyer.settings:ReachSettings", "sawyer.reach:ReachEnv"),
     "door": Entry("SawyerDoor-v0", "sawyer.settings:DoorSettings", "sawyer.door:DoorEnv"),
     "push": Entry("SawyerPush-v0", "sawyer.settings:PushSettings", "sawyer.push:PushEnv"),
+    "push-two": Entry(
+        "SawyerPushTwo-v0", "sawyer.settings:PushTwoSettings", "sawyer.push_two:PushTwoEnv"
+    ),
     "pickup": Entry("SawyerPickup-v0", "sawyer.settings:PickupSettings", "sawyer.pickup:PickupEnv"),
 }
 _USER_SETTINGS = {

@@ -7,12 +7,17 @@ from torch import Tensor
 
 from blockrl.algorithms.goal.context import push
 from blockrl.algorithms.goal.policy import GoalPolicy
+from blockrl.algorithms.goal.relations import Detours
 from blockrl.envs.goal.contract import Frames, GoalEpisodes
 from blockrl.envs.goal.rollouts import Actions, Behaviour, Controller
 
 
 def towards(
-    policy: GoalPolicy, count: int, goals: Frames | None = None, noise: Actions | None = None
+    policy: GoalPolicy,
+    count: int,
+    goals: Frames | None = None,
+    noise: Actions | None = None,
+    detours: Detours | None = None,
 ) -> Behaviour:
     """Return the behaviour that steers `count` episodes to `goals`, or else to the task's own.
 
@@ -24,6 +29,7 @@ def towards(
         count: The episodes of the whole request.
         goals: A row each.
         noise: Standard normal, [steps, count, axes]. Without it, the policy takes its mean action.
+        detours: From the noisy actions.
     """
 
     def behaviour(rows: slice, episodes: GoalEpisodes) -> Controller:
@@ -41,7 +47,8 @@ def towards(
             states = policy.states(stack, targets, padded(episodes.proprio))
             if noise is None:
                 return np.asarray(policy.actor(states)[rows])
-            return policy.actor.sample(states, torch.from_numpy(noise[step]))[0][rows].numpy()
+            actions = policy.actor.sample(states, torch.from_numpy(noise[step]))[0]
+            return (detours(step, stack[:, 0], actions) if detours else actions)[rows].numpy()
 
         return control
 

@@ -10,6 +10,7 @@ from blockrl.algorithms.core.policy import Arrays
 from blockrl.algorithms.goal.behaviours import towards
 from blockrl.algorithms.goal.plan import learning_domains
 from blockrl.algorithms.goal.policy import GoalPolicy
+from blockrl.algorithms.goal.relations import Detours
 from blockrl.algorithms.goal.settings import GoalSettings
 from blockrl.envs.goal.contract import Frames, GoalTask
 from blockrl.envs.goal.rollouts import Behaviour, Rollout, in_turns, play, replaying
@@ -113,7 +114,9 @@ class GoalCollector(Collector[GoalSettings, GoalTask]):
         if random:
             drawn = rng.uniform(-1, 1, shape).astype(np.float32)
             return replaying(drawn[np.arange(task_spec.horizon) // hold].swapaxes(0, 1))
-        return towards(policy, count, goals, rng.standard_normal(shape, dtype=np.float32))
+        noise, relations = rng.standard_normal(shape, dtype=np.float32), policy.actor.relations
+        detours = Detours(relations, rng, task_spec.horizon, count) if relations else None
+        return towards(policy, count, goals, noise, detours)
 
     def _batch(self, rollout: Rollout, domain: int, goals: Frames | None, aligned: bool) -> Arrays:
         return {

@@ -20,6 +20,8 @@ class Context(nn.Module):
         stored = layout.proprio_size > 0
         self.mean = nn.Buffer(torch.zeros(layout.proprio_size), persistent=stored)
         self.deviation = nn.Buffer(torch.ones(layout.proprio_size), persistent=stored)
+        self.gain = nn.Buffer(torch.ones(()), persistent=self.earlier > 0)
+        """On the latents' steps, which may be far shorter than the latents."""
 
     def standardise(self, proprio: Tensor) -> None:
         """Take the mean and the deviation from these readings, [steps, numbers]."""
@@ -31,7 +33,7 @@ class Context(nn.Module):
 
     def forward(self, stack: Tensor, proprio: Tensor) -> Tensor:
         """Return [batch, size], given latents, newest first, [batch, frames, latents]."""
-        steps = (stack[:, :-1] - stack[:, 1:]).flatten(1)
+        steps = self.gain * (stack[:, :-1] - stack[:, 1:]).flatten(1)
         return torch.cat([steps, (proprio - self.mean) / self.deviation], dim=-1)
 
 

@@ -1,16 +1,20 @@
 """SAC as a goal method's controller."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING
 
+import torch
 from torch import Tensor
 
 from blockrl.algorithms.core.method import Metrics
 from blockrl.algorithms.goal.parts import Controller, S
 from blockrl.algorithms.goal.sac import SAC, Terms, Transitions
+from blockrl.algorithms.goal.sac_gradients import SACGradients
 
 if TYPE_CHECKING:
     from blockrl.algorithms.goal.trainer import GoalTrainer
+
+_DRAWN = 8192
 
 
 class SACController(Controller[S]):
@@ -24,16 +28,36 @@ class SACController(Controller[S]):
 
     def fit_sac(self, updates: int) -> Metrics:
         """Train on the stored latents, with the method's goals and reward."""
-        trainer, latents = self.trainer, self.trainer.representation.latents
-        domains = self.buffer.deal(trainer.rows(self.settings.sac_batch))
+        trainer, batches = self.trainer, self._batches(updates)
+        gradients = SACGradients(self.sac, self.settings.discount, trainer.products(tolerant=True))
 
-        def loss() -> tuple[Tensor, Terms]:
+        def update() -> Terms:
+            terms = gradients(*next(batches), self.noise)
+            trainer.average(
+                [weight.grad for weight in gradients.weights if weight.grad is not None]
+            )
+            self.optimizer.step()
+            self.sac.update_target()
+            return terms
+
+        return trainer.repeat(update, updates)
+
+    def _batches(self, updates: int) -> Iterator[tuple[Tensor, ...]]:
+        """Yield states, actions and rewards. A CPU draws for several updates at once."""
+        trainer, latents = self.trainer, self.trainer.representation.latents
+        rows = trainer.rows(self.settings.sac_batch)
+        count = min(max(_DRAWN // rows, 1), updates) if self.device.type == "cpu" else 1
+        domains = self.buffer.deal(rows).repeat(count)
+        while True:
             slots, goals = trainer.goals.draw_steps(domains)
             before, after = latents.index_select(0, slots), latents.index_select(0, slots + 1)
-            return self.loss(slots, before, after, goals, latents.__getitem__)
-
-        after = self.sac.update_target
-        return trainer.fit(self.optimizer, loss, updates, after=after, on_latents=True)
+            batch = self._transitions(slots, before, after, goals, latents.__getitem__)
+            sides = (after, batch.next_context), (before, batch.context)
+            both = [self.policy.actor.states(z, goals, context) for z, context in sides]
+            states = torch.stack([side.view(count, rows, -1) for side in both], dim=1)
+            yield from zip(
+                states, batch.actions.split(rows), batch.rewards.split(rows), strict=True
+            )
 
     def loss(
         self,
@@ -44,6 +68,17 @@ class SACController(Controller[S]):
         encode: Callable[[Tensor], Tensor],
     ) -> tuple[Tensor, Terms]:
         """Return SAC's loss on the steps after `slots`. `encode` gives the latents of others."""
+        batch = self._transitions(slots, latents, next_latents, goals, encode)
+        return self.sac.loss(batch, self.noise)
+
+    def _transitions(
+        self,
+        slots: Tensor,
+        latents: Tensor,
+        next_latents: Tensor,
+        goals: Tensor,
+        encode: Callable[[Tensor], Tensor],
+    ) -> Transitions:
         trainer, actions = self.trainer, self.buffer.actions.index_select(0, slots)
         rewards = trainer.reward(slots, next_latents, goals)
         batch = Transitions(latents, actions, rewards, next_latents, goals)
@@ -52,4 +87,4 @@ class SACController(Controller[S]):
                 context=trainer.context(slots, encode, latents),
                 next_context=trainer.context(slots + 1, encode, next_latents, latents),
             )
-        return self.sac.loss(batch, self.noise)
+        return batch

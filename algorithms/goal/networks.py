@@ -8,7 +8,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-_LOG_STD_RANGE = (-20.0, 2.0)
+from blockrl.algorithms.goal.relations import Relations
+
+LOG_STD_RANGE = (-20.0, 2.0)
 
 
 def full_precision(tensor: Tensor) -> torch.autocast:
@@ -34,9 +36,11 @@ class Actor(nn.Module):
         action_size: int,
         relative_goal: bool,
         context_size: int = 0,
+        relations: Relations | None = None,
     ) -> None:
         super().__init__()
-        self.state_size = 2 * latent_size + context_size
+        self.state_size = 2 * latent_size + context_size + (relations.size if relations else 0)
+        self.relations = relations
         self.layers = mlp(self.state_size, hidden, 2 * action_size)
         self.latent_size = latent_size
         self.relative_goal = relative_goal
@@ -44,6 +48,8 @@ class Actor(nn.Module):
     def states(self, latents: Tensor, goals: Tensor, context: Tensor | None = None) -> Tensor:
         """Return what the actor and the critics see: [z, z_g] or [z, z_g − z], and any context."""
         parts = [latents, goals - latents if self.relative_goal else goals]
+        if self.relations:
+            parts.append(self.relations(latents, goals))
         return torch.cat(parts if context is None else [*parts, context], dim=-1)
 
     def forward(self, states: Tensor) -> Tensor:
@@ -53,7 +59,7 @@ class Actor(nn.Module):
     def sample(self, states: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
         """Return actions and their log densities, given standard normal noise [batch, axes]."""
         mean, log_std = self.layers(states).float().chunk(2, dim=-1)
-        log_std = log_std.clamp(*_LOG_STD_RANGE)
+        log_std = log_std.clamp(*LOG_STD_RANGE)
         raw = torch.addcmul(mean, log_std.exp(), noise)
         # log(1 − tanh² u) = 2·(log 2 − u − softplus(−2u)), which stays finite where tanh is ±1.
         squash = 2 * (raw + functional.softplus(-2 * raw))

@@ -16,6 +16,7 @@ from blockrl.algorithms.goal.context import Context, push
 from blockrl.algorithms.goal.deployed import graph_of
 from blockrl.algorithms.goal.encoders import Encoder
 from blockrl.algorithms.goal.networks import Actor
+from blockrl.algorithms.goal.relations import Relations
 from blockrl.algorithms.goal.settings import GoalSettings
 from blockrl.algorithms.registry import find_encoder
 from blockrl.envs.adapter import refuse_whole_result
@@ -63,12 +64,14 @@ class GoalPolicy(Policy):
         self.layout = layout_in(description)
         self.encoder = build_encoder(description, self.layout)
         self.context = Context(self.layout, description["latent_size"])
+        axes, objects = len(description["action_low"]), description.get("related_objects")
         self.actor = Actor(
             description["latent_size"],
             description["hidden"],
-            len(description["action_low"]),
+            axes,
             description["relative_goal"],
             self.context.size,
+            None if objects is None else Relations(axes, objects),
         )
         self.reset()
 

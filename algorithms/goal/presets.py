@@ -61,8 +61,9 @@ _CPU = {
 
 
 def _on_task(env: EnvSettings, values: Mapping[str, Any]) -> dict[str, Any]:
+    task = "push" if env.name == "push-two" else env.name
     return {
-        key: vars(value).get(env.name, value.reach) if isinstance(value, PerTask) else value
+        key: vars(value).get(task, value.reach) if isinstance(value, PerTask) else value
         for key, value in values.items()
     }
 

@@ -9,7 +9,7 @@ from blockrl.algorithms.core.collector import RolloutRequest
 from blockrl.algorithms.core.method import Score
 from blockrl.algorithms.core.policy import Arrays
 from blockrl.algorithms.goal.collector import GoalCollector, in_lockstep
-from blockrl.algorithms.goal.scoring import GoalEvaluator, scoring_seeds
+from blockrl.algorithms.goal.scoring import GoalEvaluator, scoring_seeds, success_rate
 from blockrl.envs.goal.contract import SPLITS, Frames, GoalTask, Split
 from blockrl.envs.shifts.catalogue import catalogue
 from blockrl.envs.shifts.scene import intercepting
@@ -64,18 +64,23 @@ def score_shifts(
         for done, (name, shift) in enumerate(shifts.items()):
             progress(done / len(shifts), name)
             results = evaluator_of(ShiftedTask(task, shift)).evaluate(requests)
-            distance, success = _mean(results, "distances"), _mean(results, "successes")
+            distance, successes = _mean(results, "distances"), _joined(results, "successes")
+            rate = success_rate(successes, np.tile(_joined(still, "successes"), len(names)))
             scores[name] = {
                 "distance": distance,
                 "do_nothing": do_nothing,
                 "share": distance / do_nothing if distance is not None and do_nothing else None,
-                **({} if success is None else {"success": success}),
+                **({} if np.isnan(successes).all() else {"success": rate}),
             }
             samples[name] = results[0]["film"][0]
     progress(1.0, "done")
     return ShiftScores(split, episodes, scores, samples)
 
 
+def _joined(results: list[Arrays], key: str) -> np.ndarray:
+    return np.concatenate([result[key] for result in results])
+
+
 def _mean(results: list[Arrays], key: str) -> float | None:
-    values = np.concatenate([result[key] for result in results])
+    values = _joined(results, key)
     return None if np.isnan(values).all() else float(np.nan_to_num(values).mean())

@@ -42,6 +42,12 @@ def latent_error_rate(latents: Latents, reference: Latents) -> float:
     return float(np.mean(gaps / np.maximum(np.linalg.norm(latents, axis=-1), 0.01)))
 
 
+def success_rate(successes: NDArray[Any], doing_nothing: NDArray[Any]) -> float:
+    """Return the share solved of the episodes that doing nothing does not solve, or 0 of none."""
+    counted = np.nan_to_num(successes[doing_nothing != 1])
+    return float(counted.sum() / max(len(counted), 1))
+
+
 def domain_names(task_spec: GoalTaskSpec) -> list[str]:
     """Return every domain, split after split."""
     return [name for split in SPLITS for name in task_spec.domains.get(split, ())]
@@ -101,7 +107,8 @@ def evaluate_domains(
         "latent_error_rate": _by_split(errors, evaluator.task_spec),
     }
     if not np.isnan(successes).all():
-        score["do_nothing_success"], *rates = np.nan_to_num(successes).mean(axis=1).tolist()
+        score["do_nothing_success"] = float(np.nan_to_num(successes[0]).mean())
+        rates = [success_rate(domain, successes[0]) for domain in successes[1:]]
         score["success"] = _by_split(dict(zip(names, rates, strict=True)), evaluator.task_spec)
     films = dict(zip(names, played[len(groups) :: len(groups)], strict=True)) if film else {}
     return Evaluation(score, latents, films)

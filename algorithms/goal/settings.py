@@ -80,7 +80,7 @@ class GoalSettings(AlgoSettings):
     """Epochs between t-SNE maps and reconstructions. The end has them too, unless this is 0."""
 
     precision: Literal["float32", "bfloat16", "auto"] = "float32"
-    """Of the updates' products. `auto` is bfloat16 for SAC on latents, on a CPU that has it."""
+    """Of the updates' products. `auto` is bfloat16 where it does no harm, on a CPU with it."""
     cuda_graphs: bool = False
     """Replay updates as CUDA graphs, with one learner on a GPU. Not yet tried on one."""
 

@@ -139,7 +139,7 @@ class GoalTrainer(Trainer[Any, GoalTaskSpec]):
         count: int,
         *,
         after: Callable[[], None] = lambda: None,
-        on_latents: bool = False,
+        tolerant: bool = False,
     ) -> Metrics:
         """Take `count` gradient steps, and return the means of the loss's terms.
 
@@ -148,28 +148,42 @@ class GoalTrainer(Trainer[Any, GoalTaskSpec]):
             loss: Draws a batch, and returns its loss and that loss's terms by column.
             count: How many.
             after: Follows each step.
-            on_latents: No frame is read, so `precision: auto` may choose bfloat16.
+            tolerant: Rounding does this loss no harm, so `precision: auto` may choose bfloat16.
         """
-        precision, device = self.settings.precision, self.device.type
-        gains = precision == "auto" and on_latents and device == "cpu" and native_bfloat16()
-        mixed = gains or (precision == "bfloat16" and device != "meta")
+        dtype, device = self.products(tolerant), self.device.type
 
         def update() -> Terms:
             # A cached cast would go stale inside a CUDA graph.
-            cast = torch.autocast(device, torch.bfloat16, cache_enabled=False) if mixed else None
-            with cast or nullcontext():
+            mixed = dtype != torch.float32
+            with torch.autocast(device, dtype, cache_enabled=False) if mixed else nullcontext():
                 total, terms = loss()
             self.optimize(optimizer, total)
             after()
             return terms
 
+        metrics = self.repeat(update, count)
+        self.average_norms(self.policy.encoder)
+        return metrics
+
+    def repeat(self, update: Callable[[], Terms], count: int) -> Metrics:
+        """Call a whole update so many times, and return the means of its terms."""
         done = self.updates + count
         terms = repeat(update, count, self.noise if self._graphed and self.ranks == 1 else None)
         self.updates = done  # A graph's replays run no Python.
-        for norm in self.policy.encoder.modules():  # Each rank has seen rows of its own.
+        return {name: float(value) for name, value in terms.items()}
+
+    def products(self, tolerant: bool) -> torch.dtype:
+        """Return the type of an update's products, as `fit` chooses it."""
+        precision, device = self.settings.precision, self.device.type
+        gains = precision == "auto" and tolerant and device == "cpu" and native_bfloat16()
+        mixed = gains or (precision == "bfloat16" and device != "meta")
+        return torch.bfloat16 if mixed else torch.float32
+
+    def average_norms(self, network: torch.nn.Module) -> None:
+        """Average its batch norms' moments, since each rank has seen rows of its own."""
+        for norm in network.modules():
             if isinstance(norm, torch.nn.BatchNorm2d) and norm.training:
                 self.average([kept for kept in norm.buffers() if kept.is_floating_point()])
-        return {name: float(value) for name, value in terms.items()}
 
     def context(self, slots: Tensor, encode: Callable[[Tensor], Tensor], *newest: Tensor) -> Tensor:
         """Return what the actor knows beside a latent and a goal, at the frames in `slots`.

@@ -3,43 +3,15 @@
 import math
 
 import torch
-from torch import Tensor
+from torch import Generator, Tensor
 from torch.nn import functional
 
 STEP = 0.2
 """How far an action of 1 moves its latent."""
 
 _HUBER_BETA = 0.05
-_SATURATED = 2.5
-_EXPLORING = 0.7
-_OUTSIDE = 0.01
 _REFERENCES = 256
 _BANDWIDTH = 0.2
-
-
-def dead_reckon(starts: Tensor, actions: Tensor, limits: Tensor) -> Tensor:
-    """Return how far actions would move the hand's latents, between walls.
-
-        z ← clip(z + 0.2·a, low, high),  for each action in turn
-
-    It is for judging the latents. Trained on it, they would shrink to fit the walls that they set.
-
-    Args:
-        starts: z, [batch, axes].
-        actions: [batch, steps, axes], zero past each row's last.
-        limits: low and high, [2, axes].
-    """
-    low, high = limits
-    place = first = starts.clamp(low, high)
-    for action in actions.unbind(1):
-        place = torch.add(place, action, alpha=STEP).clamp_(low, high)
-    return place - first
-
-
-def visited_limits(latents: Tensor) -> Tensor:
-    """Return the box, [2, axes], that holds all of a batch but its outermost rows."""
-    ordered, outside = latents.sort(0).values, int(_OUTSIDE * len(latents))
-    return torch.stack([ordered[outside], ordered[-1 - outside]])
 
 
 def huber(found: Tensor, wanted: Tensor) -> Tensor:
@@ -47,21 +19,10 @@ def huber(found: Tensor, wanted: Tensor) -> Tensor:
     return functional.smooth_l1_loss(found, wanted, reduction="none", beta=_HUBER_BETA).mean(-1)
 
 
-def proportional_error(outputs: Tensor, commands: Tensor) -> Tensor:
-    """Return how far an actor is from a = tanh(commands + noise).
-
-    Args:
-        outputs: The actor's means and then its log deviations, [batch, 2·axes].
-        commands: The gain times the latents' distance to the goal's, [batch, axes].
-    """
-    means, log_deviations = outputs.chunk(2, dim=-1)
-    wanted = commands.clamp(-_SATURATED, _SATURATED)
-    return (huber(means, wanted) + (log_deviations - math.log(_EXPLORING)).square().mean(-1)).mean()
-
-
-def explained_motion(moved: Tensor, reckoned: Tensor) -> float:
-    """Return 1 − Σ‖Δz − Δẑ‖² / Σ‖Δẑ‖²: 1 if latents move as reckoned, and 0 if they stand still."""
-    return float(1 - (moved - reckoned).square().sum() / reckoned.square().sum().clamp(min=1e-9))
+def explained(moves: Tensor, sums: Tensor) -> Tensor:
+    """Return the share of each latent's moves that its action's sums explain, [axes]."""
+    shared = (moves * sums).sum(0).clamp(min=0).square()
+    return shared / (moves.square().sum(0) * sums.square().sum(0)).clamp(min=1e-12)
 
 
 def time_contrast(before: Tensor, after: Tensor) -> Tensor:
@@ -75,26 +36,6 @@ def time_contrast(before: Tensor, after: Tensor) -> Tensor:
     """
     logits = -(before[:, None] - after).square().sum(-1) / (2 * STEP) ** 2
     return -logits.log_softmax(-1).diagonal().mean()
-
-
-def misplacement(found: Tensor, wanted: Tensor) -> Tensor:
-    """Return the objects' summed error, given places [batch, objects, 2]. NaN asks for nothing."""
-    errors = huber(found, wanted.nan_to_num()) * wanted[..., 0].isfinite()
-    return errors.sum(-1).mean()
-
-
-def outline_error(logits: Tensor, masks: Tensor) -> Tensor:
-    """Return the cross-entropy of each cell's logit against the foreground's share of that cell.
-
-    It keeps the encoder's features alive. Without it, a thin robot among invented looks can be
-    so faint that the latents collapse to a point.
-
-    Args:
-        logits: [batch, cells].
-        masks: [batch, size, size].
-    """
-    shares = functional.adaptive_avg_pool2d(masks.float(), math.isqrt(logits.shape[1]))
-    return functional.binary_cross_entropy_with_logits(logits.float(), shares.flatten(1))
 
 
 def map_error(logits: Tensor, places: Tensor, grid: Tensor) -> Tensor:
@@ -115,6 +56,12 @@ def map_error(logits: Tensor, places: Tensor, grid: Tensor) -> Tensor:
 def evenly(rows: Tensor, most: int) -> Tensor:
     """Return evenly spread rows. The stride is odd, so that it drifts against even episodes."""
     return rows[:: math.ceil(len(rows) / most) | 1]
+
+
+def draw_rows(totals: Tensor, count: int, generator: Generator) -> Tensor:
+    """Return so many indices, given the running totals of their chances."""
+    drawn = totals[-1] * torch.rand(count, generator=generator, device=totals.device)
+    return torch.searchsorted(totals, drawn).clamp_(max=len(totals) - 1)
 
 
 def log_density(points: Tensor) -> Tensor:

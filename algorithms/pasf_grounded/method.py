@@ -1,130 +1,151 @@
 """Grounded PA-SF, epoch by epoch."""
 
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
 from blockrl.algorithms.core.method import Cost, Metrics
 from blockrl.algorithms.core.settings import Stop
 from blockrl.algorithms.core.workers import Workers
 from blockrl.algorithms.goal import diagnostics
-from blockrl.algorithms.goal.control import SACController
 from blockrl.algorithms.goal.cost import CostModel
 from blockrl.algorithms.goal.hindsight import SkewedGoals
 from blockrl.algorithms.goal.method import goal_method
 from blockrl.algorithms.goal.sampling import collect, warm_up
 from blockrl.algorithms.goal.trainer import GoalParts, GoalTrainer
-from blockrl.algorithms.pasf_grounded.parts import (
-    HandController,
-    InventedLooks,
-    ObjectReward,
-    SplicedGoals,
-)
-from blockrl.algorithms.pasf_grounded.representation import GroundedRepresentation
+from blockrl.algorithms.pasf_grounded.corruptions import Corrupted
+from blockrl.algorithms.pasf_grounded.format_1 import method as format_1
+from blockrl.algorithms.pasf_grounded.parts import ContactGoals, HandController, ObjectReward
+from blockrl.algorithms.pasf_grounded.representation import GroundedRepresentation as Grounded
 from blockrl.algorithms.pasf_grounded.settings import PASFGroundedSettings
-from blockrl.algorithms.pasf_grounded.student import ROUNDS
 from blockrl.envs.goal.contract import GoalTaskSpec
 
 GroundedWorkers = Workers[PASFGroundedSettings, GoalTaskSpec]
 
-_ASSUMPTIONS = "lesson"
-"""The key under which checkpoints note the assumptions that held."""
-_LEAST_AGREEMENT = 0.1
-_MOST_FOREGROUND = 0.98
-_LEAST_EXPLAINED = 0.35
+_LEAST_BACKGROUND = 0.02
+_LEAST_EXPLAINED = 0.3
+_HALVED = 6
+"""Epochs after which the encoders get half as many updates."""
+_TUNED = 0.1
+"""The teacher's updates in an epoch, for each of the student's."""
+_REFRESHED = 20
+"""Stored frames that are encoded again, likewise."""
+_PROBED = 12_000
+"""Steps after the warm-up, over which the share of probing falls from 1 to `algo.probing`."""
 _PICTURED = 12
-_TIMED = 50
+_TIMED = 20
 
 _NO_FOREGROUND = (
-    "Only {:.0%} of the pixels that move look the same in all training domains, so the robot "
-    "cannot be told from its background. No looks are pasted and no objects are sought: the "
-    "encoder learns from the training domains as they are. Vary the scenery between domains, and "
-    "keep the camera, the light and the robot's paint."
+    "What moves looks nearly as different between the training domains as what it covers, so the "
+    "robot cannot be told from its background. No looks are pasted: the encoder learns from the "
+    "training domains' own scenery. Vary the scenery between domains, and keep the camera and the "
+    "robot's paint."
 )
 _NO_BACKGROUND = (
     "The training domains show the same pixels, so there is no background to paste over, and the "
     "policy may fail in new ones. List two or more that differ under env.domains.train."
 )
-_NO_SUMS = (
-    "Sums of actions explain only {:.0%} of the motion that the encoder sees, so its latents "
-    "measure closeness in time instead, which is coarser, and no objects are sought. Command "
-    "speeds or steps rather than torques. If you do, raise algo.hand_updates, or set "
+_NO_SPEED = (
+    "Sums of actions explain only {:.0%} of the motion that the encoder sees, as under torques, so "
+    "its latents measure closeness in time instead. The policy then needs to see speeds: set "
+    "env.frames=2. If the actions are speeds or steps, raise algo.hand_updates, or set "
     "algo.metric=sums."
 )
-fit_encoder, fit_student = GroundedRepresentation.fit_encoder, GroundedRepresentation.fit_student
 
 
 def training_step(workers: GroundedWorkers) -> Metrics:
-    """One epoch: explore and play aligned sequences, tune the encoder, and train SAC."""
-    settings, learn = workers.settings, workers.learn
-    metrics = ground(workers) if workers.progress.iteration == 0 else {}
+    """One epoch: explore and play aligned sequences, tune the encoders, and train the actor."""
+    settings, learn, epoch = workers.settings, workers.learn, workers.progress.iteration
+    if settings.encoder == "keypoints":
+        return format_1.training_step(workers)
+    metrics = ground(workers) if epoch == 0 else {}
     metrics |= collect(workers)
-    held = workers.progress.notes[_ASSUMPTIONS]
-    metrics |= learn(fit_encoder, settings.encoder_updates, settings.tuning_lr, **held)
-    learn(GoalTrainer.refresh, skewed=True)
-    return (
-        metrics
-        | learn(fit_student, settings.student_updates)
-        | _fit_actor(workers)
-        | learn(SkewedGoals.skew_spread)
-        | diagnostics.monitor(workers)
-    )
+    updates, terms = _encoder_updates(settings, epoch), [workers.progress.notes["metric"], "anchor"]
+    metrics |= learn(Grounded.fit_teacher, math.ceil(_TUNED * updates), settings.tuning_lr, terms)
+    metrics |= learn(Grounded.fit_student, updates)
+    if not workers.progress.notes["proportional"]:
+        learn(Grounded.refresh_oldest, _REFRESHED * updates)
+        metrics |= _fit_actor(workers, (epoch + 1) * settings.epoch_steps)
+    return metrics | learn(SkewedGoals.skew_spread) | diagnostics.monitor(workers)
 
 
 def ground(workers: GroundedWorkers) -> Metrics:
     """Learn the latents and a first policy from random play, as far as the assumptions hold."""
-    settings, learn, warn = workers.settings, workers.learn, workers.progress.warnings.append
+    settings, learn, notes = workers.settings, workers.learn, workers.progress.notes
     warm_up(workers)
-    agreement, foreground = learn(GroundedRepresentation.measure_agreement)
-    pasting = agreement >= _LEAST_AGREEMENT
-    if not pasting:
-        warn(_NO_FOREGROUND.format(agreement))
-    elif foreground > _MOST_FOREGROUND:
-        warn(_NO_BACKGROUND)
-    elif not settings.relit:  # Under other lights, a colour says little.
-        learn(GroundedRepresentation.learn_palette)
-
-    checks: Metrics = {"agreement": agreement, "objects": 0}
-    summing = settings.metric != "time"
-    if summing:
-        learn(fit_encoder, settings.hand_updates, settings.lr, pasting, summing)
-        learn(GoalTrainer.refresh, skewed=False)
-        checks["explained"] = learn(GroundedRepresentation.measure_sums)
-        if settings.metric == "auto" and checks["explained"] < _LEAST_EXPLAINED:
-            warn(_NO_SUMS.format(max(checks["explained"], 0)))
-            summing = False
-    if not summing:
-        learn(GroundedRepresentation.use_all_latents)
-    elif pasting:
-        checks["objects"] = learn(GroundedRepresentation.find_objects)
-
-    workers.progress.notes[_ASSUMPTIONS] = {"pasting": pasting, "summing": summing}
-    if summing and not checks["objects"] and settings.hand_gain:
-        workers.progress.notes["proportional"] = True
-    learn(fit_encoder, settings.grounding_updates, settings.lr, pasting, summing)
-    learn(GoalTrainer.refresh, skewed=True)
-    learn(fit_student, settings.student_updates)
-    _fit_actor(workers)
+    agreement, background = learn(Grounded.fit_matte)
+    if background < _LEAST_BACKGROUND:
+        workers.progress.warnings.append(_NO_BACKGROUND if agreement == 1 else _NO_FOREGROUND)
+    checks = {"agreement": agreement, **_fit_teacher(workers)}
+    notes["objects"] = checks["objects"]
+    learn(Grounded.fit_student, settings.grounding_updates)
+    gain = settings.hand_gain if notes["metric"] == "hand" and not notes["objects"] else None
+    notes["proportional"] = gain is not None and learn(HandController.make_proportional, gain)
+    if not notes["proportional"]:
+        learn(GoalTrainer.refresh, skewed=True)
+        learn(Grounded.scale_steps)
+        _fit_actor(workers, 0)
     if settings.diagnostics_every:
-        workers.files["foreground.png"] = diagnostics.sheet(learn(InventedLooks.picture, _PICTURED))
+        workers.files["foreground.png"] = diagnostics.sheet(learn(Corrupted.picture, _PICTURED))
     return {f"grounding/{name}": value for name, value in checks.items()}
 
 
-def _fit_actor(workers: GroundedWorkers) -> Metrics:
-    proportional = workers.progress.notes.get("proportional")
-    fit = HandController.fit_proportional if proportional else SACController.fit_sac
-    return workers.learn(fit, workers.settings.sac_updates)
+def _fit_teacher(workers: GroundedWorkers) -> Metrics:
+    settings, learn, notes = workers.settings, workers.learn, workers.progress.notes
+    checks: Metrics = {"objects": 0}
+    if settings.metric != "time":
+        learn(Grounded.fit_teacher, settings.hand_updates, settings.lr, ["hand"])
+        checks["explained"] = explained = learn(Grounded.measure_sums)
+        if settings.metric == "sums" or explained >= _LEAST_EXPLAINED:
+            notes["metric"] = "hand"
+            return checks | {"objects": learn(Grounded.use_sums)}
+        if workers.task_spec.layout.frames == 1 and not workers.task_spec.layout.proprio:
+            workers.progress.warnings.append(_NO_SPEED.format(explained))
+    notes["metric"] = "time"
+    learn(Grounded.fit_teacher, settings.hand_updates, settings.lr, ["time"])
+    learn(Grounded.use_time)
+    return checks
+
+
+def _fit_actor(workers: GroundedWorkers, explored: int) -> Metrics:
+    settings, learn = workers.settings, workers.learn
+    if workers.progress.notes["objects"]:
+        if explored < _PROBED:
+            learn(HandController.fit_contact)
+        share = max(1 - explored / _PROBED, settings.probing) if settings.probing else 0.0
+        learn(HandController.probe, share)
+    return learn(HandController.fit_sac, settings.sac_updates)
+
+
+def _encoder_updates(settings: PASFGroundedSettings, epoch: int) -> int:
+    return math.ceil(settings.encoder_updates / (1 + epoch / _HALVED))
 
 
 def estimate(workers: GroundedWorkers, stop: Stop) -> Cost:
-    """Time a little of each kind of work, and scale it up."""
+    """Time a little of each kind of work, and scale it up. It counts SAC, which may not be needed."""
+    if workers.settings.encoder == "keypoints":
+        return format_1.estimate(workers, stop)
     settings, model = workers.settings, CostModel(workers, stop)
-    encoder = model.each(fit_encoder, settings.lr, True, True, count=_TIMED)
-    refresh, first = model.refresh(True), settings.hand_updates + settings.grounding_updates
-    rounds = min(1 + model.epochs, ROUNDS) + max(1 + model.epochs - ROUNDS, 0) / 10
+    later = sum(_encoder_updates(settings, epoch) for epoch in range(model.epochs))
+    teacher = model.each(Grounded.fit_teacher, settings.lr, ["hand"], count=_TIMED)
     return model.cost(
-        (first + model.epochs * settings.encoder_updates) * encoder
-        + rounds * settings.student_updates * model.each(fit_student, count=_TIMED)
-        + (1 + model.epochs) * settings.sac_updates * model.each(SACController.fit_sac)
-        + sum(model.frames_after(epochs) for epochs in (0, *range(model.epochs + 1))) * refresh
+        (settings.hand_updates + _TUNED * later) * teacher
+        + (settings.grounding_updates + later) * model.each(Grounded.fit_student, count=_TIMED)
+        + (1 + model.epochs)
+        * settings.sac_updates
+        * model.each(HandController.fit_sac, count=_TIMED)
+        + (model.frames_after(model.epochs) + _REFRESHED * later) * model.refresh(True)
     )
 
 
-PARTS = GoalParts(GroundedRepresentation, InventedLooks, SplicedGoals, ObjectReward, HandController)
+@dataclass(frozen=True)
+class _Parts(GoalParts):
+    def __call__(self, settings: Any, task_spec: Any, device: torch.device) -> GoalTrainer:
+        parts = format_1.PARTS if settings.encoder == "keypoints" else self
+        return GoalTrainer(settings, task_spec, device, parts)
+
+
+PARTS = _Parts(Grounded, Corrupted, ContactGoals, ObjectReward, HandController)
 METHOD = goal_method(PASFGroundedSettings, training_step, PARTS, estimate=estimate)

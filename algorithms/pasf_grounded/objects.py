@@ -1,106 +1,119 @@
-"""Find the objects: parts of the foreground that often rest, wherever the hand is."""
+"""From the pixels that show objects to a point for each, also while the robot hides part of it."""
 
+import numpy as np
 import torch
+from scipy import ndimage
 from torch import Tensor
+from torch.nn import functional
 
-from blockrl.algorithms.goal.keypoints import COLOURS, bin_colours
+from blockrl.algorithms.pasf_grounded.segmenter import OBJECT, SCENERY
 
-_MOST_PARTS = 12
-_GLOOM = 1 / 32
-"""Added to every colour, so that the darkest count as grey."""
-_PART_RADIUS = 0.2
-_FEWEST_PIXELS = 4
-# Half an action's step. Finer differences between latents may come from the objects themselves.
+_FEWEST_PIXELS = 3
+_APART = 0.35
+"""The share of frames in which objects must lie apart, to count as several."""
+_CONFLICT = 2.0
+_COLOUR = 0.7
+"""How far across the picture, of 2, a full change of one channel counts."""
 _NEARBY = 0.1
 _LEAST_SHARE = 0.2
 _LEAST_MOTION = 1 / 48
 """Of half the picture's width: half a pixel, at the usual size."""
 
 
-def palette(bins: Tensor, masks: Tensor) -> Tensor:
-    """Return each colour's chance to be foreground, were the background's colours all as likely."""
-    counts = torch.bincount(bins[masks], minlength=COLOURS)
-    return counts / (counts + ((~masks).sum() + 1) / COLOURS)
+def solid(chances: Tensor) -> Tensor:
+    """Return the objects' pixels less stray specks, given the classes' chances, [n, classes, …]."""
+    masks = (2 * chances[:, OBJECT] - 0.5).clamp(0, 1)
+    around = functional.avg_pool2d(masks, 5, stride=1, padding=2)
+    return masks * (around > 0.3 * around.amax((1, 2), keepdim=True))
 
 
-def colour_parts(bins: Tensor) -> Tensor:
-    """Group the commonest of these pixels' colours by hue, and return masks, [parts, colours]."""
-    colours = bin_colours(bins.device) + _GLOOM
-    light = colours.sum(-1, keepdim=True)
-    # Brightness counts for little, so that a shaded side stays with its object.
-    features = torch.cat([colours / light, 0.3 * light / light.max()], dim=-1)
-    counts = torch.bincount(bins, minlength=COLOURS)
-    parts: list[Tensor] = []
-    free = torch.ones(COLOURS, dtype=torch.bool, device=bins.device)
-    while len(parts) < _MOST_PARTS and counts[free].any():
-        gaps = features - features[(counts * free).argmax()]
-        parts.append(free & (torch.linalg.vector_norm(gaps, dim=-1) < _PART_RADIUS))
-        free &= ~parts[-1]
-    return torch.stack(parts) if parts else free.new_zeros(0, COLOURS)
+def count_objects(masks: Tensor, most: int) -> int:
+    """Return how many separate pieces of like size these frames' `solid` pixels often form."""
+    counts = []
+    for mask in (masks > 0.5).cpu().numpy():
+        pieces, _ = ndimage.label(ndimage.binary_dilation(mask), np.ones((3, 3)))
+        sizes = np.bincount(pieces[mask], minlength=1)
+        counts.append((sizes >= max(_FEWEST_PIXELS, sizes.max() / 4)).sum())
+    return min(int(np.quantile(counts, 1 - _APART)), most)
 
 
-def centres(bins: Tensor, masks: Tensor, parts: Tensor) -> Tensor:
-    """Return each part's mean pixel in [−1, 1], [frames, parts, 2]. It is NaN where it is hidden.
+def describe(chances: Tensor, cutouts: Tensor, count: int) -> Tensor:
+    """Return each object's place in [−1, 1] and its colour, [steps, objects, 5], in any order.
+
+    A frame takes after the one in its episode that shows most of the objects without contradicting
+    it, by an object where it has scenery or the reverse. A pixel of the robot contradicts nothing.
+    So an object that the robot passes over seems to stay where it is.
 
     Args:
-        bins: [frames, height, size]. Only the first camera counts.
-        masks: The foreground, of the same shape.
-        parts: [parts, colours].
+        chances: One episode's, [steps, classes, size, size].
+        cutouts: The same steps', [steps, size, size, 4].
+        count: Of objects.
     """
-    side = bins.shape[2]
-    bins, masks = bins[:, :side], masks[:, :side]
-    places = torch.linspace(-1, 1, side, device=bins.device)
-    found = torch.empty((len(bins), len(parts), 2), device=bins.device)
-    for index, part in enumerate(parts):
-        pixels = (part[bins] & masks).float()
-        columns, rows = pixels.sum(1), pixels.sum(2)
-        size = rows.sum(1, keepdim=True)
-        sums = torch.stack([columns @ places, rows @ places], dim=-1)
-        found[:, index] = torch.where(size >= _FEWEST_PIXELS, sums / size, torch.nan)
-    return found
+    masks, bare = solid(chances).flatten(1), (chances[:, SCENERY] > 0.8).flatten(1).float()
+    conflicts = masks @ bare.T
+    shown = masks.sum(1)
+    times = torch.arange(len(masks), device=masks.device)
+    scores = shown - _CONFLICT * (conflicts + conflicts.T) - 0.02 * (times - times[:, None]).abs()
+
+    side = chances.shape[-1]
+    line = torch.linspace(1 / side - 1, 1 - 1 / side, side, device=masks.device)
+    weights, pixels = masks.topk(side * side // 8)
+    colours = cutouts[..., :3].flatten(1, 2).gather(1, pixels[..., None].expand(-1, -1, 3))
+    places = torch.cartesian_prod(line, line).flip(-1)[pixels]
+    found = _clusters(torch.cat([places, colours * (_COLOUR / 255)], dim=-1), weights, count)
+    found[shown < _FEWEST_PIXELS / 2] = torch.nan
+    return found[scores.argmax(1)]
 
 
-def unexplained(places: Tensor, hands: Tensor, episodes: Tensor) -> tuple[Tensor, Tensor]:
-    """Return how far each part strays from where the hand implies, and that share of its variance.
+def _clusters(points: Tensor, weights: Tensor, count: int) -> Tensor:
+    """Return weighted k-means' centres, from a start along each frame's longest axis."""
+    weights = weights[..., None] / weights.sum(1)[:, None, None].clamp(min=1e-6)
+    mean = (weights * points).sum(1, keepdim=True)
+    if count == 1:
+        return mean
+    variances, axes = torch.linalg.eigh((weights * (points - mean)).mT @ (points - mean))
+    reach = axes[:, None, :, -1] * variances[:, -1:, None].clamp(min=0).sqrt()
+    centres = mean + torch.linspace(-1, 1, count, device=points.device)[:, None] * reach
+    for _ in range(5):
+        shares = functional.one_hot(torch.cdist(points, centres).argmin(-1), count) * weights
+        centres = (shares.mT @ points + 1e-6 * mean) / (shares.sum(1)[..., None] + 1e-6)
+    return centres
 
-    The hand implies the part's mean place in other episodes' frames with nearby latents.
+
+def telling_axis(described: Tensor) -> Tensor:
+    """Return the direction of place and colour along which objects most clearly differ."""
+    gaps = (described - described.mean(1, keepdim=True)).flatten(0, 1).nan_to_num()
+    axis: Tensor = torch.linalg.eigh(gaps.T @ gaps).eigenvectors[:, -1]
+    return axis
+
+
+def in_order(described: Tensor, axis: Tensor) -> Tensor:
+    """Return the places, sorted along `axis`. Objects that look alike may stand for each other."""
+    return described[..., :2].take_along_dim((described @ axis).argsort(-1)[..., None], dim=1)
+
+
+def loose(places: Tensor, hands: Tensor, episodes: Tensor) -> bool:
+    """Return whether these are objects' places: mostly in view, and not implied by the hand.
+
+    The hand implies the mean of the places in other episodes' frames with nearby latents.
 
     Args:
-        places: From `centres`.
+        places: [frames, objects, 2].
         hands: [frames, latents].
         episodes: [frames], equal within an episode.
     """
+    seen = places[:, 0, 0].isfinite()
+    if seen.float().mean() < 0.5:
+        return False
+    places, hands, episodes = places[seen].flatten(1), hands[seen], episodes[seen]
     gaps = torch.cdist(hands, hands).masked_fill_(episodes[:, None] == episodes, torch.inf)
-    weights = (-0.5 * (gaps / _NEARBY).square()).softmax(-1)
-    seen = places.isfinite().flatten(1).float()
-    implied = weights @ places.nan_to_num().flatten(1) / (weights @ seen)
-    stray, spread = (
-        (places - centre).square().sum(-1).nanmean(0)
-        for centre in (implied.view(places.shape), places.nanmean(0))
-    )
-    return stray.sqrt(), stray / spread
+    implied = (-0.5 * (gaps / _NEARBY).square()).softmax(-1) @ places
+    stray, spread = ((places - at).square().sum(-1).mean() for at in (implied, places.mean(0)))
+    return bool((stray > _LEAST_SHARE * spread) & (stray.sqrt() > _LEAST_MOTION))
 
 
-def resting(places: Tensor, next_places: Tensor) -> Tensor:
-    """Return which parts stand still in a quarter of the steps. A robot's parts seldom do."""
-    steps = torch.linalg.vector_norm(next_places - places, dim=-1)
-    rests: Tensor = steps.nanquantile(0.25, dim=0) < _LEAST_MOTION / 3
-    return rests
-
-
-def choose_objects(
-    places: Tensor, next_places: Tensor, hands: Tensor, episodes: Tensor, most: int
-) -> Tensor:
-    """Return the indices of the parts that are objects, the least explained first."""
-    stray, share = unexplained(places, hands, episodes)
-    in_view = places[..., 0].isfinite().float().mean(0) > 0.5
-    loose = (share > _LEAST_SHARE) & (stray > _LEAST_MOTION)
-    objects = (in_view & loose & resting(places, next_places)).nonzero().flatten()
-    return objects[share[objects].argsort(descending=True)][:most]
-
-
-def ranges(places: Tensor) -> tuple[Tensor, Tensor]:
-    """Return each object's mean place, [objects, 2], and how far it goes from it, [objects, 1]."""
-    origins = places.nanmean(0)
-    gaps = torch.linalg.vector_norm(places - origins, dim=-1, keepdim=True)
-    return origins, gaps.nanquantile(0.98, dim=0).clamp(min=_LEAST_MOTION)
+def extent(places: Tensor) -> tuple[Tensor, Tensor]:
+    """Return the objects' mean place, and how far from it they go."""
+    origin = places.nanmean((0, 1))
+    gaps = torch.linalg.vector_norm(places - origin, dim=-1)
+    return origin, gaps.nanquantile(0.98).clamp(min=_LEAST_MOTION)

@@ -1,100 +1,132 @@
-"""Grounded PA-SF's other parts. All read what its representation has found."""
+"""Grounded PA-SF's goals, reward and controller. All read what the actor's `Relations` hold."""
 
+from itertools import pairwise
 from typing import cast
 
 import torch
-from torch import Generator, Tensor
+from torch import Tensor, nn
 
 from blockrl.algorithms.core.method import Metrics
 from blockrl.algorithms.goal.control import SACController
-from blockrl.algorithms.goal.hindsight import SkewedGoals
-from blockrl.algorithms.goal.keypoints import colour_bins
-from blockrl.algorithms.goal.parts import Augmentation, Part, Reward
-from blockrl.algorithms.goal.sac import Terms, euclidean
-from blockrl.algorithms.pasf_grounded import looks, losses
+from blockrl.algorithms.goal.hindsight import SkewedGoals, relabel
+from blockrl.algorithms.goal.parts import Part, Reward
+from blockrl.algorithms.goal.relations import Relations
+from blockrl.algorithms.goal.sac import euclidean
+from blockrl.algorithms.pasf_grounded import contacts
 from blockrl.algorithms.pasf_grounded.representation import GroundedRepresentation
 from blockrl.algorithms.pasf_grounded.settings import PASFGroundedSettings
-from blockrl.envs.goal.contract import Frames
 
-_LOOKS = 128
-
-
-class InventedLooks(Augmentation[PASFGroundedSettings]):
-    """Shows each state in a random domain, or over an invented look, and under invented light."""
-
-    def renew(self) -> None:
-        """Invent a stock of looks and lights."""
-        self._invent(self.noise)
-
-    def show(self, slots: Tensor, generator: Generator) -> Tensor:
-        """Return the frames of these states."""
-        shown = self._paste(slots, self.settings.pasted * _grounded(self).pasting, generator)
-        return looks.relight(shown, self._lights, generator) if self.settings.relit else shown
-
-    def picture(self, count: int) -> Frames:
-        """Return rows of frames: as stored, their foreground, its objects, and over new looks."""
-        grounded, generator = _grounded(self), self.trainer.common_generator()
-        self._invent(generator)
-        states = grounded.spread(count)
-        frames, masks = self.buffer.frames[states], grounded.foreground(states)
-        in_object = masks & grounded.colours.any(0)[colour_bins(frames)]
-        rows = [frames.masked_fill(~kept[..., None], 128) for kept in (masks, in_object)]
-        return torch.stack([frames, *rows, self._paste(states, 1.0, generator)]).cpu().numpy()
-
-    def _invent(self, generator: Generator) -> None:
-        layout, palette = self.trainer.task_spec.layout, _grounded(self).encoder.palette
-        count, shape = _LOOKS * len(layout.cameras), (_LOOKS, *layout.frame_shape)
-        self._looks = looks.invent_looks(count, layout.size, palette, generator).view(shape)
-        if strength := self.settings.relit:
-            lights = looks.invent_lights(count, layout.size, strength, generator, self.device)
-            self._lights = lights.view(shape)
-
-    def _paste(self, states: Tensor, share: float, generator: Generator) -> Tensor:
-        domains, chosen, luck = torch.rand(3, len(states), generator=generator, device=self.device)
-        starts = self.buffer.aligned_starts
-        slots = states + starts[(domains * len(starts)).long()] - starts[0]
-        kept = _grounded(self).foreground(states) | (luck >= share)[:, None, None]
-        backs = self._looks.index_select(0, (chosen * _LOOKS).long())
-        return looks.paste(super().show(slots, generator), 255 * kept.byte()[..., None], backs)
+_LEAD = 4
+_FAR, _ARRIVED = 0.5, 0.3
+_LOG_DEVIATION = -0.5
+_HALVED = 30_000
+"""Updates after which SAC's rate is half its first."""
 
 
-class SplicedGoals(SkewedGoals[PASFGroundedSettings]):
-    """In stored frames the hand is mostly by the object. In a real goal it may be anywhere."""
+class ContactGoals(SkewedGoals[PASFGroundedSettings]):
+    """Favours the few steps in which an object moves, and those that lead up to them."""
+
+    skewed = True
+
+    def update(self) -> None:
+        """Find those steps."""
+        super().update()
+        self._contacts = self.buffer.steps[:0]
+        if _objects(self):
+            places = _relations(self).places(self.trainer.representation.latents)
+            self._contacts = self.buffer.steps[contacts.moved(self.buffer, places).any(-1)]
 
     def resample(self, domains: Tensor) -> Tensor:
-        """Return goals whose hand and objects come from two different frames."""
+        """Return goals whose hand and objects come from two frames, as in a real goal they may."""
         goals, others = super().resample(domains.repeat(2)).chunk(2)
-        return torch.where(_grounded(self).minor, others, goals)
+        axes = _relations(self).axes if _objects(self) else 0
+        return torch.cat([others[:, :axes], goals[:, axes:]], dim=1)
+
+    def draw_steps(self, domains: Tensor) -> tuple[Tensor, Tensor]:
+        """Return steps, and their goals after relabelling."""
+        settings, buffer, noise = self.settings, self.buffer, self.noise
+        slots = buffer.draw_steps(domains, noise)
+        if len(self._contacts):
+            which, lead, luck = torch.rand(3, len(slots), generator=noise, device=self.device)
+            leading = buffer.stacked(self._contacts[(which * len(self._contacts)).long()], _LEAD)
+            leading = leading.gather(1, (_LEAD * lead).long()[:, None])[:, 0]
+            slots = torch.where(luck < settings.contact_share, leading, slots)
+        shares = (settings.resampled_goals, settings.future_goals)
+        latents = self.trainer.representation.latents
+        return slots, relabel(buffer, latents, slots, self.resample(domains), shares, noise)
 
 
 class ObjectReward(Reward[PASFGroundedSettings]):
-    """r = −‖Δobjects‖ − w·‖Δhand‖, or −‖Δhand‖ where there is no object."""
+    """r = −‖Δz‖ without objects. With them, it is less by the mean of three costs.
+
+    An object's distance d costs ½·log(1 + 2d), so that one which is lost does not swamp the rest.
+    The hand's distance from its own goal costs `hand_weight`, and that from the object which has
+    the furthest to go `approach_weight`.
+    """
 
     def __call__(self, slots: Tensor, next_latents: Tensor, goals: Tensor) -> Tensor:
         """Return the rewards."""
-        gaps, minor = next_latents - goals, _grounded(self).minor
-        return -(euclidean(gaps * ~minor) + self.settings.hand_weight * euclidean(gaps * minor))
+        gaps, relations, count = next_latents - goals, _relations(self), _objects(self)
+        if not count:
+            return -euclidean(gaps)
+        distances = euclidean(relations.places(gaps)[:, :count])
+        urgency = (10 * distances).softmax(-1) * (distances / _ARRIVED).clamp(max=1)
+        approach = (urgency * euclidean(relations.reaches(next_latents)[:, :count])).sum(-1)
+        return -(
+            _FAR * (distances / _FAR).log1p().mean(-1)
+            + self.settings.hand_weight * euclidean(gaps[:, : relations.axes])
+            + self.settings.approach_weight * approach
+        )
 
 
 class HandController(SACController[PASFGroundedSettings]):
     """SAC, or for a hand alone, a proportional controller."""
 
-    def fit_proportional(self, updates: int) -> Metrics:
-        """Fit the actor to a = tanh(gain·(z_g − z))."""
-        trainer, grounded, actor = self.trainer, _grounded(self), self.policy.actor
-        domains = self.buffer.deal(trainer.rows(self.settings.sac_batch))
+    updates = 0
 
-        def loss() -> tuple[Tensor, Terms]:
-            slots, goals = trainer.goals.draw_steps(domains)
-            latents = grounded.latents[slots]
-            context = trainer.context(slots, grounded.latents.__getitem__, latents)
-            outputs = actor.layers(actor.states(latents, goals, context)).float()
-            commands = (self.settings.hand_gain or 0) * (goals - latents)[:, : grounded.axes]
-            error = losses.proportional_error(outputs, commands)
-            return error, {"loss/actor": error}
+    def fit_sac(self, updates: int) -> Metrics:
+        """Train at a rate that falls."""
+        self.optimizer.param_groups[0]["lr"] = self.settings.sac_lr / (1 + self.updates / _HALVED)
+        self.updates += updates
+        return super().fit_sac(updates)
 
-        return trainer.fit(self.optimizer, loss, updates, on_latents=True)
+    def fit_contact(self) -> None:
+        """Learn from the stored latents where the hand is when it moves an object."""
+        relations, latents = _relations(self), self.trainer.representation.latents
+        relations.found[: _objects(self)] = 1
+        places = relations.places(latents)
+        steps, which = contacts.moved(self.buffer, places).nonzero().T
+        slots = self.buffer.steps[steps]
+        weights, spread = contacts.fit(places[slots, which], latents[slots, : relations.axes])
+        relations.contact.copy_(weights)
+        relations.spread.copy_(spread)
+
+    def probe(self, share: float) -> None:
+        """Set the share of exploring steps that probe an object."""
+        _relations(self).probing.fill_(share)
+
+    @torch.no_grad()
+    def make_proportional(self, gain: float) -> bool:
+        """Set the actor's weights to a = tanh(gain·(z_g − z)), unless it is too narrow for that."""
+        actor, axes = self.policy.actor, _relations(self).axes
+        if min(self.settings.hidden) < 2 * axes:
+            return False
+        latents = torch.eye(actor.latent_size, device=self.device)
+        gaps = torch.cat([latents * (actor.relative_goal - 1), latents], dim=1)[:axes]
+        # Two units an axis, one for each sign, carry the gap through every ReLU.
+        signs = torch.cat([latents[:axes, :axes], -latents[:axes, :axes]])
+        kept = [torch.eye(2 * axes, device=self.device) for _ in pairwise(self.settings.hidden)]
+        layers = [layer for layer in actor.layers if isinstance(layer, nn.Linear)]
+        for layer, weights in zip(layers, [signs @ gaps, *kept, gain * signs.T], strict=True):
+            layer.weight.zero_()[: len(weights), : weights.shape[1]] = weights
+            layer.bias.zero_()
+        layers[-1].bias[axes:] = _LOG_DEVIATION
+        return True
 
 
-def _grounded(part: Part[PASFGroundedSettings]) -> GroundedRepresentation:
-    return cast(GroundedRepresentation, part.trainer.representation)
+def _objects(part: Part[PASFGroundedSettings]) -> int:
+    return cast(GroundedRepresentation, part.trainer.representation).finder.count
+
+
+def _relations(part: Part[PASFGroundedSettings]) -> Relations:
+    return cast(Relations, part.policy.actor.relations)

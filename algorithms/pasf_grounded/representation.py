@@ -1,233 +1,130 @@
 """Grounded PA-SF's representation. It has a latent an action for the hand, then two an object."""
 
-from collections.abc import Callable
-from typing import Any, cast
+from typing import Any
 
 import torch
-from torch import Tensor, nn
-from torch.optim import Optimizer
+from torch import Tensor
 
 from blockrl.algorithms.core.method import Metrics
 from blockrl.algorithms.core.policy import Arrays
-from blockrl.algorithms.goal.encoders import by_camera
 from blockrl.algorithms.goal.hindsight import skew_weights
-from blockrl.algorithms.goal.keypoints import COLOURS, KeypointEncoder, colour_bins
-from blockrl.algorithms.goal.parts import EncoderBatch, Representation
-from blockrl.algorithms.goal.sac import Terms
+from blockrl.algorithms.goal.parts import Representation
 from blockrl.algorithms.goal.trainer import GoalTrainer
-from blockrl.algorithms.pasf_grounded import looks, losses, objects
+from blockrl.algorithms.pasf_grounded import losses
+from blockrl.algorithms.pasf_grounded.finder import ObjectFinder
+from blockrl.algorithms.pasf_grounded.matte import Matte
 from blockrl.algorithms.pasf_grounded.settings import PASFGroundedSettings
-from blockrl.algorithms.pasf_grounded.student import Draw, Loss, Student
+from blockrl.algorithms.pasf_grounded.states import AlignedStates
+from blockrl.algorithms.pasf_grounded.student import Student
+from blockrl.algorithms.pasf_grounded.teacher import HandTeacher
 
-_STAGE = 50
-"""Updates that share a learning rate, and a stock of looks."""
-_SURVEYED = 3000
-_CHUNK = 256
-_TIME_GAP = 3
-_WEIGHTS = {"loss/maps": 0.1, "loss/time": 0.1}
+_LEAST_EXPLAINED = 0.15
+"""Of an action that moves something in view."""
+_STEP_LENGTH = 1.0
 
 
 class GroundedRepresentation(Representation[PASFGroundedSettings]):
-    """Measures what its assumptions are worth. What to do about that is the caller's choice.
+    """Measures what its assumptions are worth. What to do about that is the caller's choice."""
 
-    It learns from aligned frames. A *state* is named by its slot in the first domain.
-    """
+    default_encoder = "spatial-softmax"
 
     def __init__(self, trainer: GoalTrainer) -> None:
         super().__init__(trainer)
-        buffer, device, most = self.buffer, self.device, self.settings.objects
-        self.axes = len(trainer.task_spec.action_low)
-        self.student = Student(trainer) if self.settings.student else None
-        self.encoder = cast(KeypointEncoder, self.policy.encoder)
-        if self.student:
-            sizes = (self.latents.shape[1], self.settings.channels, most)
-            self.encoder = KeypointEncoder(trainer.task_spec.layout, *sizes).to(device)
-        self.outline = nn.Linear(self.settings.channels, 1).to(device)
-        weights = [*self.encoder.parameters(), *self.outline.parameters()]
-        self.optimizer = trainer.adam((weights, self.settings.lr))
-        self.minor = torch.zeros_like(self.latents[0], dtype=torch.bool)
-        """The hand's latents, once there is an object."""
-        self.masks = self.minor.new_zeros((buffer.aligned_slots, *buffer.frames.shape[1:3]))
-        self.places = torch.full((buffer.aligned_slots, most, 2), torch.nan, device=device)
-        """The objects' centres in each state: NaN for one that is not to be seen."""
-        self.colours = self.minor.new_zeros((most, COLOURS))
-        """Each object's colours. It has none until it is found."""
-        self.pasting = True
-        self._first = buffer.slots - buffer.layout.domains * buffer.aligned_slots
+        self.matte = Matte(self.buffer.layout.domains, trainer.task_spec.layout.frame_shape)
+        self.states = AlignedStates(self.buffer, self.matte.to(self.device))
+        self.teacher = HandTeacher(trainer, self.states)
+        self.finder = ObjectFinder(trainer, self.states)
+        self.student = Student(trainer)
+        self.refreshed = 0
+        """Frames of replay that have been encoded again."""
         self._new: list[Tensor] = []
 
     @classmethod
     def describe_encoder(cls, settings: Any, action_size: int) -> dict[str, Any]:
-        """Return the sizes of the keypoints, or of the student that acts in their place."""
-        sizes = settings.model_dump(include={"channels", "objects"})
-        if settings.student:
-            sizes = {"encoder": "spatial-softmax", "channels": settings.student_channels}
-        return {"encoder": "keypoints", "latent_size": action_size + 2 * settings.objects, **sizes}
+        """Return the student's sizes, and that the actor is told how the latents relate."""
+        return super().describe_encoder(settings, action_size) | {
+            "latent_size": action_size + 2 * settings.objects,
+            "related_objects": settings.objects,
+        }
 
-    @torch.no_grad()
-    def encode(self, slots: Tensor, domain: int) -> None:
-        """Fill `latents` for these slots, by the keypoints."""
-        for chunk in self.chunks(slots):
-            self.latents[chunk] = self.encoder(self.buffer.frames.index_select(0, chunk))
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        """Take over a saved state. The buffer has been loaded, and cutouts follow from it."""
+        super().load_state_dict(state)
+        self.states.cut(self.states.episodes().flatten())
 
     def add(self, slots: Tensor, batch: Arrays) -> None:
         """Encode new episodes, and note the aligned ones."""
         super().add(slots, batch)
         if batch["aligned"] and batch["domain"] == 0:
-            self._new.append(slots[:, :-1].flatten())
+            self._new.append(slots[:, :-1] - self.states.first)
 
     def update(self) -> None:
-        """Find the foreground of those, now that every domain has stored them."""
+        """Label those, now that every domain has stored them."""
         while self._new:
-            self._segment(self._new.pop())
+            episodes = self._new.pop()
+            self.states.cut(episodes.flatten())
+            self.teacher.label(episodes.flatten())
+            self.finder.locate(episodes)
+
+    def labels(self, states: Tensor) -> Tensor:
+        """Return the states' latents, as the teacher sees them. NaN asks for nothing."""
+        own = self.teacher.latents(states)
+        return torch.cat([own, self.finder.latents(states)], -1) if self.teacher.summing else own
 
     def log_density(self, slots: Tensor) -> Tensor:
-        """Return that of the objects alone. Seeking rare hands would wind a free joint round."""
-        return losses.log_density(self.latents[slots] * (~self.minor & self.minor.any()))
+        """Return that of the objects alone. Seeking rare hands would lead them out of view."""
+        return self._log_density(self.latents[slots])
 
-    def fit_encoder(self, updates: int, peak_lr: float, pasting: bool, summing: bool) -> Metrics:
-        """Train the encoder for one cycle of its rate. Stored latents are stale until `refresh`.
+    def state_chances(self, states: Tensor) -> Tensor:
+        """Return how often the student sees each: half uniformly, and half by skew weights."""
+        densities = self._log_density(self.labels(states).nan_to_num())
+        return skew_weights(densities, self.settings.skew_power).float() + 1 / len(states)
 
-        Args:
-            updates: How many.
-            peak_lr: The cycle's highest rate.
-            pasting: Show frames over invented looks.
-            summing: The hand's latents measure sums of actions. Otherwise all measure time.
-        """
-        self.pasting = pasting
+    def fit_matte(self) -> tuple[float, float]:
+        """Return how well the domains agree on what moves, and how much of them differs."""
+        return self.states.fit_matte()
 
-        def stage(done: float, draw: Draw) -> Loss:
-            self.optimizer.param_groups[0]["lr"] = peak_lr * losses.one_cycle(done)
-            self.trainer.augmentation.renew()
-            return self._loss(draw, summing)
-
-        return self.fit_in_stages(self.optimizer, stage, updates, self.settings.pairs)
-
-    def fit_student(self, updates: int) -> Metrics:
-        """Teach the stored latents to any student."""
-        return self.student.fit(self, updates) if self.student else {}
-
-    def fit_in_stages(
-        self, optimizer: Optimizer, stage: Callable[[float, Draw], Loss], updates: int, pairs: int
-    ) -> Metrics:
-        """Take updates on pairs of states, and return the means of the loss's terms.
-
-        Args:
-            optimizer: From the trainer's `adam`.
-            stage: Sets the rate and returns the loss, given the share of the updates that is done.
-                Each call of the `Draw` returns the next update's states.
-            updates: How many.
-            pairs: In each.
-        """
-        steps = self.buffer.aligned_steps()
-        power = self.settings.skew_power * self.trainer.goals.skewed
-        # Half of the states are drawn uniformly, and half by their skew weights.
-        chances = skew_weights(self.log_density(steps), power) + 1 / len(steps)
-        rows, totals = self.trainer.rows(pairs), Metrics()
-        turn = torch.zeros(1, dtype=torch.int64, device=self.device)
-
-        def draw() -> Tensor:
-            chosen = states.index_select(0, turn)[0]
-            turn.add_(1)
-            return chosen
-
-        for done in range(0, updates, _STAGE):
-            count = min(_STAGE, updates - done)
-            loss = stage((done + count / 2) / updates, draw)
-            drawn = torch.multinomial(chances, count * rows, replacement=True, generator=self.noise)
-            states = steps[drawn].view(count, rows)
-            turn.zero_()
-            for name, value in self.trainer.fit(optimizer, loss, count).items():
-                totals[name] = totals.get(name, 0.0) + value * count / updates
-        return totals
-
-    def measure_agreement(self) -> tuple[float, float]:
-        """Return the foreground's share of what moves, and of all pixels."""
-        states, views = self.spread(_SURVEYED // 10), self.buffer.aligned_views
-        moving = looks.agreed_motion(views(states), views(states + 1))
-        return moving, float(self.foreground(states).float().mean())
-
-    def learn_palette(self) -> None:
-        """Tell the encoder which colours the foreground has."""
-        self.encoder.palette.copy_(objects.palette(*self._pixels(self.spread(_SURVEYED))))
+    def fit_teacher(self, updates: int, peak_lr: float, terms: list[str]) -> Metrics:
+        """Call `HandTeacher.fit`."""
+        return self.teacher.fit(updates, peak_lr, terms)
 
     def measure_sums(self) -> float:
-        """Return how much of the stored hand latents' motion the sums of actions explain."""
-        states, gap = self.spread(_SURVEYED), self.settings.longest_gap
-        both, actions = self.buffer.draw_pairs(states, gap, self.trainer.common_generator())
-        before, after = self.latents[both, : self.axes].chunk(2)
-        reckoned = losses.dead_reckon(before, actions, losses.visited_limits(before))
-        return losses.explained_motion(after - before, reckoned)
+        """Return the share of motion that sums explain, in the better half of the actions."""
+        explained = self.teacher.explained()
+        return float(explained.topk((len(explained) + 1) // 2).values.mean())
 
-    def find_objects(self) -> int:
-        """Look for objects beside the stored hand latents, and return how many there are."""
-        states = self.spread(_SURVEYED)
-        bins, masks = self._pixels(states)
-        parts = objects.colour_parts(bins[masks])
-        places = objects.centres(bins, masks, parts)
-        next_places = objects.centres(*self._pixels(states + 1), parts)
-        hands, episodes = self.latents[states, : self.axes], self.buffer.last[states]
-        chosen = objects.choose_objects(places, next_places, hands, episodes, self.settings.objects)
+    def use_sums(self) -> int:
+        """Keep the latents of actions that show. Look for objects, and return how many there are."""
+        explained = self.teacher.explained()
+        axes = explained >= explained.max().clamp(max=_LEAST_EXPLAINED)
+        self.teacher.settle(axes)
+        if self.settings.objects:
+            self.finder.search(self.teacher.latents(self.states.episodes().flatten()))
+        found = torch.arange(self.settings.objects, device=self.device) < self.finder.count
+        self.student.use(torch.cat([axes, found.repeat_interleave(2)]))
+        return self.finder.count
 
-        if count := len(chosen):
-            self.minor[: self.axes] = True
-            self.colours[:count] = parts[chosen]
-            origins, ranges = objects.ranges(places[:, chosen])
-            self.encoder.origins[:count], self.encoder.gains[:count] = origins, 1 / ranges
-            steps = self.buffer.aligned_steps()
-            self._segment(torch.cat([steps, steps + 1]).unique())
-        return count
-
-    def use_all_latents(self) -> None:
+    def use_time(self) -> None:
         """Give up telling the hand from the objects."""
-        self.encoder.gains.fill_(1)
+        self.teacher.settle(None)
 
-    def foreground(self, states: Tensor) -> Tensor:
-        """Return the states' masks."""
-        return self.masks.index_select(0, states - self._first)
+    def fit_student(self, updates: int) -> Metrics:
+        """Train the policy's encoder. Stored latents are stale until they are refreshed."""
+        return self.student.fit(self, updates)
 
-    def spread(self, count: int) -> Tensor:
-        """Return states that are evenly spread, at most so many."""
-        return losses.evenly(self.buffer.aligned_steps(), count)
+    def refresh_oldest(self, count: int) -> None:
+        """Encode so many frames of replay again, in turn. The labels stay, so the rest will do."""
+        slots = torch.cat(self.buffer.replay_slots())
+        self.encode(slots.roll(-self.refreshed)[:count], 0)
+        self.refreshed += count
+        self.trainer.goals.update()
 
-    def _pixels(self, states: Tensor) -> tuple[Tensor, Tensor]:
-        return colour_bins(self.buffer.frames[states]), self.foreground(states)
+    def scale_steps(self) -> None:
+        """Have the actor see the stored latents' steps at about unit length."""
+        steps = self.latents[self.buffer.steps + 1] - self.latents[self.buffer.steps]
+        length = steps.square().sum(-1).mean().sqrt().clamp(min=1e-3)
+        self.policy.context.gain.copy_(_STEP_LENGTH / length)
 
-    def _segment(self, states: Tensor) -> None:
-        for chunk in states.split(_CHUNK):
-            self.masks[chunk - self._first] = looks.foreground(self.buffer.aligned_views(chunk))
-            self.places[chunk - self._first] = objects.centres(*self._pixels(chunk), self.colours)
-
-    def _loss(self, draw: Draw, summing: bool) -> Loss:
-        trainer, noise = self.trainer, self.noise
-        gap = self.settings.longest_gap if summing else _TIME_GAP
-
-        def loss() -> tuple[Tensor, Terms]:
-            both, actions = self.buffer.draw_pairs(draw(), gap, noise)
-            shown = trainer.as_frames_or_goals(trainer.augmentation.show(both, noise))
-            latents, maps, features = self.encoder.read(shown)
-            if summing:
-                terms = self._metric_terms(latents, maps, actions, self.places[both - self._first])
-            else:
-                terms = {"loss/time": losses.time_contrast(*latents.chunk(2))}
-            if self.pasting:
-                logits, masks = self.outline(features).squeeze(-1), self.foreground(both)
-                if self.encoder.cameras > 1:  # One that was blackened shows no outline.
-                    masks = masks & shown.any(-1).any(-1, keepdim=True).bool()
-                terms["loss/outline"] = losses.outline_error(logits, by_camera(masks))
-            weighted = [_WEIGHTS.get(name, 1.0) * value for name, value in terms.items()]
-            total = torch.stack(weighted).sum()
-            return self.with_loss_terms(total, terms, EncoderBatch(both, shown, latents))
-
-        return loss
-
-    def _metric_terms(
-        self, latents: Tensor, maps: Tensor, actions: Tensor, places: Tensor
-    ) -> Terms:
-        (before, after), found = latents[:, : self.axes].chunk(2), latents[:, self.axes :]
-        wanted = self.encoder.scale(places)
-        return {
-            "loss/hand": losses.huber(after - before, losses.STEP * actions.sum(1)).mean(),
-            "loss/objects": losses.misplacement(found.view(wanted.shape), wanted),
-            "loss/maps": losses.map_error(maps, places, self.encoder.grid),
-        }
+    def _log_density(self, latents: Tensor) -> Tensor:
+        axes = len(self.trainer.task_spec.action_low)
+        return losses.log_density(latents[:, axes:] if self.finder.count else 0 * latents)

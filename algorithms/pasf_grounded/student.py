@@ -1,6 +1,6 @@
-"""An encoder that learns the keypoints' latents of clean frames from corrupted ones, and acts."""
+"""The policy's encoder learns the teacher's labels from corrupted frames."""
 
-from collections.abc import Callable
+import copy
 from typing import TYPE_CHECKING, cast
 
 import torch
@@ -9,102 +9,105 @@ from torch.nn import functional
 
 from blockrl.algorithms.core.method import Metrics
 from blockrl.algorithms.goal.encoders import by_camera
-from blockrl.algorithms.goal.parts import Part
+from blockrl.algorithms.goal.networks import full_precision
+from blockrl.algorithms.goal.parts import EncoderBatch, Part
 from blockrl.algorithms.goal.sac import Terms
-from blockrl.algorithms.goal.spatial_softmax import SpatialSoftmaxEncoder
+from blockrl.algorithms.goal.spatial_softmax import SpatialSoftmaxEncoder, standardised
 from blockrl.algorithms.goal.trainer import GoalTrainer
-from blockrl.algorithms.pasf_grounded import corruptions, looks, losses
+from blockrl.algorithms.pasf_grounded import losses
+from blockrl.algorithms.pasf_grounded.corruptions import Corrupted, moved_places
 from blockrl.algorithms.pasf_grounded.settings import PASFGroundedSettings
 
 if TYPE_CHECKING:
     from blockrl.algorithms.pasf_grounded.representation import GroundedRepresentation
 
-Draw = Callable[[], Tensor]
-Loss = Callable[[], tuple[Tensor, Terms]]
-
-ROUNDS = 13
-"""The rounds that one cycle of its rate spans. Each later one takes a tenth of the updates."""
-
-_PEAK_LR = 8e-3
-_LAST_SHARE = 0.95
-_LOOKS = 256
-_GAP = 3
-_CHANCES = {"paste": 0.7, "paint": 0.35, "behind": 0.35, "front": 0.25, "move": 0.7, "sensor": 0.8}
-_WEIGHTS = {"loss/student": 1.0, "loss/student_steps": 1.0, "loss/student_picture": 2.0}
+_STAGE = 100
+"""Updates that share a learning rate, and a stock of invented pictures."""
+_HALVED = 3000
+"""Updates after which the rate is half its peak."""
+_WINDOW = 0.04
+"""The share of all updates so far over which the weights that act are averaged."""
+_NEAR = 3
+_WEIGHTS = {"loss/latents": 1.0, "loss/gaps": 1.0, "loss/outline": 2.0, "loss/maps": 0.05}
 
 
 class Student(Part[PASFGroundedSettings]):
-    """Sees pairs of nearby states under one corruption, as a policy sees a frame and its goal."""
+    """Sees pairs of states, near and far, as a policy sees a frame and its goal.
+
+    The policy gets a running mean of its weights. So it is sound after any epoch, and the rate's
+    schedule need not know the budget.
+    """
 
     def __init__(self, trainer: GoalTrainer) -> None:
         super().__init__(trainer)
-        self._encoder = cast(SpatialSoftmaxEncoder, self.policy.encoder)
-        # For each of a cell's 2×2 pixels: the foreground, and its own colours.
-        self.decoder = nn.Linear(self.settings.student_channels, 4 * 4).to(self.device)
-        weights = [*self._encoder.parameters(), *self.decoder.parameters()]
-        self.optimizer = trainer.adam((weights, _PEAK_LR))
-        self.rounds = 0
+        self._acting = cast(SpatialSoftmaxEncoder, self.policy.encoder).network
+        self.network = copy.deepcopy(self._acting)
+        self.outline = nn.Linear(self.settings.channels, 4).to(self.device)
+        """Gives the foreground's share of each quarter of a cell."""
+        weights = [*self.network.parameters(), *self.outline.parameters()]
+        self.optimizer = trainer.adam((weights, self.settings.lr))
+        self.updates = 0
 
-    def fit(self, teacher: "GroundedRepresentation", updates: int) -> Metrics:
-        """Take one round of updates, towards the teacher's stored latents."""
+    def use(self, latents: Tensor) -> None:
+        """Keep all latents at 0 but these."""
+        for network in (self.network, self._acting):
+            network.used.copy_(latents)
 
-        def stage(done: float, draw: Draw) -> Loss:
-            share = min((self.rounds + done) / ROUNDS, _LAST_SHARE)
-            self.optimizer.param_groups[0]["lr"] = _PEAK_LR * losses.one_cycle(share)
-            # Milder at the end, which gives back precision on clean frames.
-            severity = 1 - 0.6 * min(max((share - 0.6) / 0.25, 0), 1)
-            return self._loss(teacher, draw, severity)
-
-        updates = updates if self.rounds < ROUNDS else max(updates // 10, 1)
-        metrics = teacher.fit_in_stages(self.optimizer, stage, updates, self.settings.student_pairs)
-        self.rounds += 1
-        return metrics
-
-    def _loss(self, teacher: "GroundedRepresentation", draw: Draw, severity: float) -> Loss:
-        buffer, noise, size = self.buffer, self.noise, self.trainer.task_spec.layout.size
-        backs = looks.invent_looks(_LOOKS, size, teacher.encoder.palette, noise)
-        backs = backs.permute(0, 3, 1, 2).contiguous() / 255
-        grains = torch.randn(backs.shape, generator=noise, device=self.device)
-        domains = buffer.aligned_starts - buffer.aligned_starts[0]
-
-        def pick(rows: Tensor, count: int) -> Tensor:
-            chosen = torch.randint(len(rows), (count,), generator=noise, device=self.device)
-            return rows.index_select(0, chosen)
+    def fit(self, grounded: "GroundedRepresentation", updates: int) -> Metrics:
+        """Take so many updates, and return the means of the loss's terms."""
+        steps, totals = grounded.states.steps(), Metrics()
+        chances = grounded.state_chances(steps).cumsum(0)
+        means, weights = (_floats(network) for network in (self._acting, self.network))
+        rows = self.trainer.rows(self.settings.pairs)
 
         def loss() -> tuple[Tensor, Terms]:
-            both, _ = buffer.draw_pairs(draw(), _GAP, noise)
-            labels = teacher.latents[both + domains[:, None]].mean(0)
-            frames = buffer.frames.index_select(0, both + pick(domains, len(both) // 2).repeat(2))
-            images = by_camera(frames).permute(0, 3, 1, 2).contiguous() / 255
-            masks = by_camera(teacher.foreground(both))[:, None].float() * teacher.pasting
-            draws = corruptions.Draws(images, noise, severity)
+            first, far = steps[losses.draw_rows(chances, 2 * rows, self.noise)].chunk(2)
+            both, _ = grounded.states.pairs(first, _NEAR, self.noise)
+            both[rows::2] = far[::2]
+            return self._loss(grounded, both)
 
-            pasted = draws.chance(_CHANCES["paste"] * teacher.pasting, 1, 1, 1)
-            behind = torch.lerp(images, pick(backs, len(images) // 2).repeat(2, 1, 1, 1), pasted)
-            front = corruptions.repaint(images, draws, _CHANCES["paint"])
-            palette = corruptions.colours_within(front, masks, draws)
-            behind = corruptions.clutter(behind, palette, draws, _CHANCES["behind"])
-            shown = torch.lerp(behind, front, masks)
-            shown = corruptions.clutter(shown, palette, draws, _CHANCES["front"])
-            moves = corruptions.homographies(draws, _CHANCES["move"])
-            shown = corruptions.warp(shown, moves, size)
-            grain = pick(grains, len(images))
-            shown = corruptions.photograph(shown, grain, draws, _CHANCES["sensor"])
+        def average() -> None:
+            torch._foreach_lerp_(means, weights, 1 / (1 + _WINDOW * self.updates))
 
-            shown = shown.permute(0, 2, 3, 1).contiguous().mul_(255).view(frames.shape)
-            shown = self.trainer.as_frames_or_goals(shown)
-            latents, features = self._encoder.read(shown)
-            if len(images) > len(frames):  # A camera that was blackened shows no foreground.
-                masks = masks * by_camera(shown).amax((1, 2, 3), keepdim=True).sign()
-            clean = torch.cat([masks, masks * images], dim=1)
-            logits = functional.pixel_shuffle(self.decoder(features).permute(0, 3, 1, 2), 2)
+        for done in range(0, updates, _STAGE):
+            count = min(_STAGE, updates - done)
+            rising = 1.0 if self.updates else 0.5
+            rate = rising * self.settings.lr / (1 + self.updates / _HALVED)
+            self.optimizer.param_groups[0]["lr"] = rate
+            self.trainer.augmentation.renew()
+            terms = self.trainer.fit(self.optimizer, loss, count, after=average, tolerant=True)
+            self.updates += count
+            for name, value in terms.items():
+                totals[name] = totals.get(name, 0.0) + value * count / updates
+        self.trainer.average_norms(self.network)
+        return totals
+
+    def _loss(self, grounded: "GroundedRepresentation", both: Tensor) -> tuple[Tensor, Terms]:
+        augmentation, slots = self.trainer.augmentation, both + grounded.states.first
+        with full_precision(both):
+            shown = self.trainer.as_frames_or_goals(augmentation.show(slots, self.noise))
+        latents, maps, features = self.network(standardised(shown))
+        logits = functional.pixel_shuffle(self.outline(features).permute(0, 3, 1, 2), 2).float()
+        with full_precision(both):
+            errors = (latents - grounded.labels(both)).nan_to_num()
             terms = {
-                "loss/student": losses.huber(latents, labels).mean(),
-                "loss/student_steps": losses.huber(*(latents - labels).chunk(2)).mean(),
-                "loss/student_picture": functional.binary_cross_entropy_with_logits(
-                    logits.float(), corruptions.warp(clean, moves, logits.shape[-1])
-                ),
+                "loss/latents": losses.huber(errors, torch.zeros_like(errors)).mean(),
+                "loss/gaps": losses.huber(*errors.chunk(2)).mean(),
             }
-            return torch.stack([_WEIGHTS[name] * term for name, term in terms.items()]).sum(), terms
+            if isinstance(augmentation, Corrupted):
+                opacity, cameras = augmentation.opacity, len(maps) // len(both)
+                if cameras > 1:  # One that was blackened shows no foreground.
+                    opacity = opacity * by_camera(shown).amax((1, 2, 3), keepdim=True).sign()
+                shares = functional.adaptive_avg_pool2d(opacity, logits.shape[-1])
+                terms["loss/outline"] = functional.binary_cross_entropy_with_logits(logits, shares)
+                if count := grounded.finder.count:
+                    places = grounded.finder.places[both, :count]
+                    places = moved_places(places, augmentation.moves[::cameras])
+                    own = maps[::cameras, :count]
+                    terms["loss/maps"] = losses.map_error(own, places, self.network.grid)
+            total = torch.stack([_WEIGHTS[name] * term for name, term in terms.items()]).sum()
+        return grounded.with_loss_terms(total, terms, EncoderBatch(slots, shown, latents))
 
-        return loss
+
+def _floats(network: nn.Module) -> list[Tensor]:
+    return [tensor for tensor in network.state_dict().values() if tensor.is_floating_point()]

@@ -16,6 +16,7 @@ from blockrl.envs.looks.settings import OwnLook
 from blockrl.envs.sawyer.physics import Physics, clip
 from blockrl.envs.sawyer.scene import Quality, shared_camera
 from blockrl.envs.sawyer.settings import SawyerSettings
+from blockrl.envs.sawyer.webcam import Webcam
 from blockrl.envs.validation import validate
 
 Observation = dict[str, NDArray[Any]]
@@ -37,6 +38,7 @@ class SawyerEnv(gymnasium.Env[Observation, NDArray[np.float32]]):
         render_mode: With `rgb_array`, `render` returns the current frame.
         size: The side of a frame.
         joint_angles: Observe the arm's seven angles too, under that key.
+        webcam: Light the domain by a lamp of its own, and give frames noise and JPEG's losses.
     """
 
     metadata = {"render_modes": ["rgb_array"], "render_fps": 10}
@@ -52,6 +54,7 @@ class SawyerEnv(gymnasium.Env[Observation, NDArray[np.float32]]):
         render_mode: str | None = None,
         size: int = DEFAULT_SIZE,
         joint_angles: bool = False,
+        webcam: bool = False,
     ) -> None:
         values = {"size": size} | ({} if horizon is None else {"horizon": horizon})
         settings = validate(self.settings_class, values)
@@ -61,6 +64,7 @@ class SawyerEnv(gymnasium.Env[Observation, NDArray[np.float32]]):
         self.physics = self.physics_class()
         self._pixels = pixels
         look = self.settings_class.look(domain)
+        self._webcam = Webcam(str(domain)) if webcam else None
         self._backdrops = background(look.background, self._size)
         self._textures = {"table": texture(look.table), "box": texture(look.box)}
         self._steps = self._first_backdrop = 0
@@ -72,6 +76,8 @@ class SawyerEnv(gymnasium.Env[Observation, NDArray[np.float32]]):
     ) -> tuple[Observation, Info]:
         """Draw a goal, and return to the start."""
         super().reset(seed=seed)
+        if self._webcam and seed is not None:
+            self._webcam.seed(seed)
         # Floats, since drawing integers would use up the stream differently in each domain.
         phases = (self.np_random.random(2) * len(self._backdrops)).astype(int)
         self.physics.reset()
@@ -101,9 +107,8 @@ class SawyerEnv(gymnasium.Env[Observation, NDArray[np.float32]]):
 
     def _observe(self) -> tuple[Observation, Info]:
         state, achieved = self.physics.state(), self.physics.achieved()
-        gap = achieved - self._desired
         info = {
-            "distance": float(gap @ gap) ** 0.5,
+            "distance": self.physics.distance(self._desired),
             "state": state,
             "achieved": achieved,
             "desired": self._desired.copy(),
@@ -119,7 +124,9 @@ class SawyerEnv(gymnasium.Env[Observation, NDArray[np.float32]]):
     def _frame(self, time: int) -> Frames:
         camera = shared_camera(self.physics.scene, self._quality, self._size)
         backdrop = self._backdrops[time % len(self._backdrops)]
-        return camera.draw(self.physics.data, backdrop, self._textures)
+        webcam = self._webcam
+        frame = camera.draw(self.physics.data, backdrop, self._textures, webcam and webcam.lamp)
+        return webcam.record(frame) if webcam else frame
 
     def _observation_space(self) -> spaces.Dict:
         def space(vector: NDArray[np.float64]) -> spaces.Box:

@@ -1,4 +1,4 @@
-"""The arm under its mocap weld: what the four tasks share, with no images in it."""
+"""The arm under its mocap weld: what the tasks share, with no images in it."""
 
 import functools
 from typing import ClassVar
@@ -63,6 +63,11 @@ class Physics:
     def achieved(self) -> Vector:
         """Return the part of the state that is scored."""
         raise NotImplementedError
+
+    def distance(self, desired: Vector) -> float:
+        """Return how far that part is from a goal's."""
+        gap = self.achieved() - desired
+        return float(float(gap @ gap) ** 0.5)
 
     def state(self) -> Vector:
         """Return the hand's position, followed by whatever else the task has."""

@@ -13,6 +13,8 @@ from numpy.typing import NDArray
 
 from blockrl.envs.canvas import Canvas, coarsen
 from blockrl.envs.goal.contract import Frames
+from blockrl.envs.lights import relight
+from blockrl.envs.sawyer.webcam import Lamp
 from blockrl.envs.shifts.current import PLAYING
 
 Quality = Literal["fast", "shadowless", "default"]
@@ -83,14 +85,23 @@ class Camera:
         self._view = mujoco.MjvCamera()
         self._view.type, self._view.fixedcamid = mujoco.mjtCamera.mjCAMERA_FIXED, 0
         self._textures: dict[str, Frames] = {}
+        self._lamp: Lamp | None = None
         self._still: tuple[NDArray[Any], NDArray[Any]] | None = None
 
-    def draw(self, data: mujoco.MjData, backdrop: Frames, textures: dict[str, Frames]) -> Frames:
+    def draw(
+        self,
+        data: mujoco.MjData,
+        backdrop: Frames,
+        textures: dict[str, Frames],
+        lamp: Lamp | None = None,
+    ) -> Frames:
         """Return a new frame: the backdrop, what stands still, and in one render all that moves."""
         if any(self._textures.get(surface) is not pixels for surface, pixels in textures.items()):
             for surface, pixels in textures.items():
                 self._upload(surface, pixels)
             self._still = None
+        if lamp != self._lamp:
+            self._lamp, self._still = lamp, None
         frame = backdrop.copy()
         pixels = _whole_pixels(frame)[::-1]  # OpenGL's rows run upwards.
         if PLAYING:  # Then nothing stands still from one episode to the next.
@@ -106,6 +117,8 @@ class Camera:
 
     def _render(self, data: mujoco.MjData, category: int) -> tuple[NDArray[Any], NDArray[Any]]:
         self._canvas.update(data, self._view, category)
+        if self._lamp:
+            relight(self._canvas.scene, self._lamp.gains, np.array(self._lamp.rotation))
         colour, nearness = self._canvas.render()
         return _whole_pixels(colour), nearness
 

@@ -1,4 +1,4 @@
-<!-- The arm and table that all four tasks share. A task fills in the names that follow a dollar. -->
+<!-- The arm and table that all tasks share. A task fills in the names that follow a dollar. -->
 <mujoco model="sawyer">
   <compiler angle="radian"/>
   <size memory="256K"/>

@@ -1,4 +1,4 @@
-"""The `env` section for Reach, Door, Push and Pickup."""
+"""The `env` section for the Sawyer tasks."""
 
 import dataclasses
 from collections.abc import Mapping
@@ -37,12 +37,14 @@ class SawyerDomains(Settings):
 
 
 class SawyerSettings(GoalEnvSettings):
-    """What the four tasks share."""
+    """What the tasks share."""
 
     looks: ClassVar[dict[str, Look]]
 
     domains: SawyerDomains
     """The looks of each split. A split that is left out keeps the bundled ones."""
+    webcam: bool = False
+    """Give each domain a lamp of its own, and every frame sensor noise and JPEG's losses."""
 
     @model_validator(mode="before")
     @classmethod
@@ -103,7 +105,7 @@ class SawyerSettings(GoalEnvSettings):
         """Return the task. Nothing is rendered until an episode starts."""
         env_class = load(f"blockrl.envs.{ENVIRONMENTS[self.name].env}")
         splits = {split: getattr(self.domains, split) for split in SPLITS}
-        options = {"size": self.size, "joint_angles": bool(self.proprio)}
+        options = {"size": self.size, "joint_angles": bool(self.proprio), "webcam": self.webcam}
         return GymnasiumGoalTask(
             lambda entry: env_class(entry, self.horizon, **options), splits, self
         )
@@ -130,6 +132,15 @@ class PushSettings(SawyerSettings):
 
     looks = domains.PUSH
     name: str = "push"
+
+
+class PushTwoSettings(SawyerSettings):
+    """Push two pucks of one colour to the places in a goal image. Tables vary."""
+
+    looks = domains.PUSH
+    name: str = "push-two"
+    horizon: Horizon = 100
+    """Steps an episode."""
 
 
 class PickupSettings(SawyerSettings):

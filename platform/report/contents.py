@@ -16,6 +16,7 @@ _PLACES = {
     "reach": "Reach",
     "door": "Door",
     "push": "Push",
+    "push-two": "Push two",
     "pickup": "Pickup",
 }
 _FOLDED_FROM_ROWS = 12

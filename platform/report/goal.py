@@ -25,7 +25,7 @@ from blockrl.platform.report.groups import Group, champions, split
 from blockrl.platform.report.pictures import pictures
 from blockrl.platform.report.shifts import shift_blocks
 
-_UNITS = {"reach": " (m)", "door": " (rad)", "push": " (m)", "pickup": " (m)"}
+_UNITS = dict.fromkeys(("reach", "push", "push-two", "pickup"), " (m)") | {"door": " (rad)"}
 _THEIR_SCENES = (
     f"Published figures were read off the plots of {published.PASF_PAPER}, and come from their "
     "scenes and domains, which are not ours."

@@ -1,0 +1,88 @@
+"""Find the objects after the warm-up, and give their places in every aligned state."""
+
+import torch
+from torch import Tensor
+
+from blockrl.algorithms.goal.parts import Part
+from blockrl.algorithms.goal.sac import Terms
+from blockrl.algorithms.goal.trainer import GoalTrainer
+from blockrl.algorithms.pasf_grounded import losses, objects
+from blockrl.algorithms.pasf_grounded.segmenter import OBJECT, UNKNOWN, Segmenter, evidence
+from blockrl.algorithms.pasf_grounded.settings import PASFGroundedSettings
+from blockrl.algorithms.pasf_grounded.states import AlignedStates
+
+_JUDGED = 700
+_LEAST_EVIDENCE = 0.04
+"""The share of states that must show three pixels of an object."""
+_STAGES, _UPDATES, _BATCH, _PEAK_LR = 10, 30, 12, 2e-2
+
+
+class ObjectFinder(Part[PASFGroundedSettings]):
+    """It looks through the first camera."""
+
+    def __init__(self, trainer: GoalTrainer, states: AlignedStates) -> None:
+        self._states, self._size = states, trainer.task_spec.layout.size
+        super().__init__(trainer)
+        self.segmenter = Segmenter().to(self.device)
+        self.count = 0
+        self.axis = torch.zeros(5, device=self.device)
+        self.origin, self.reach = torch.zeros_like(self.axis[:2]), torch.ones_like(self.axis[0])
+        shape = (self.buffer.aligned_slots, self.settings.objects, 2)
+        self.places = torch.full(shape, torch.nan, device=self.device)
+        """In the picture, across and down. NaN where an object is not to be seen."""
+
+    def search(self, hands: Tensor) -> None:
+        """Set `count`, given the hand's latents in each of `episodes`' states, in their order."""
+        episodes = self._states.episodes()
+        every, numbers = episodes.flatten(), self._states.episode_of(episodes.flatten())
+        judged = losses.evenly(torch.arange(len(every), device=self.device), _JUDGED)
+        cutouts, generator = self._cutouts(every), self.trainer.common_generator()
+        labels = evidence(cutouts, hands, numbers, judged, generator)
+        if ((labels == OBJECT).sum((1, 2)) >= 3).float().mean() < _LEAST_EVIDENCE:
+            return
+        self._fit_segmenter(cutouts[judged], labels)
+        masks = objects.solid(self.chances(every[judged]))
+        if not (count := objects.count_objects(masks, self.settings.objects)):
+            return
+        described = torch.cat([self._describe(episode, count) for episode in episodes])
+        self.axis.copy_(objects.telling_axis(described))
+        places = objects.in_order(described, self.axis)
+        if objects.loose(places[judged], hands[judged], numbers[judged]):
+            self.count, self.places[every, :count] = count, places
+            self.origin, self.reach = objects.extent(places)
+
+    def locate(self, episodes: Tensor) -> None:
+        """Fill `places` for the states of these episodes."""
+        for episode in episodes if self.count else ():
+            described = self._describe(episode, self.count)
+            self.places[episode, : self.count] = objects.in_order(described, self.axis)
+
+    def latents(self, states: Tensor) -> Tensor:
+        """Return two an object, scaled so that most of the warm-up lies within 1."""
+        return ((self.places[states] - self.origin) / self.reach).flatten(-2)
+
+    @torch.no_grad()
+    def chances(self, states: Tensor) -> Tensor:
+        """Return each pixel's chances of the segmenter's classes."""
+        return torch.cat([self.segmenter(self._cutouts(x)).softmax(1) for x in states.split(64)])
+
+    def _cutouts(self, states: Tensor) -> Tensor:
+        return self._states.cutouts[states, : self._size]
+
+    def _describe(self, episode: Tensor, count: int) -> Tensor:
+        return objects.describe(self.chances(episode), self._cutouts(episode), count)
+
+    def _fit_segmenter(self, cutouts: Tensor, labels: Tensor) -> None:
+        weights = (labels.flatten().bincount(minlength=UNKNOWN)[:UNKNOWN] + 1.0).rsqrt()
+        shown = (labels == OBJECT).sum((1, 2)).clamp(max=8).float()
+        totals = (shown + shown.mean()).cumsum(0)
+        optimizer = self.trainer.adam((self.segmenter.parameters(), _PEAK_LR))
+
+        def loss() -> tuple[Tensor, Terms]:
+            drawn = losses.draw_rows(totals, self.trainer.rows(_BATCH), self.noise)
+            error = self.segmenter.loss(cutouts[drawn], labels[drawn], weights)
+            return error, {"loss/segmenter": error}
+
+        for stage in range(_STAGES):
+            optimizer.param_groups[0]["lr"] = _PEAK_LR * losses.one_cycle((stage + 0.5) / _STAGES)
+            self.trainer.fit(optimizer, loss, _UPDATES, tolerant=True)
