@@ -41,7 +41,10 @@ GOAL_INFO = {"distance", "state", "achieved", "desired"}
 ENVIRONMENTS = {
     "CombinationLock": (LOCK | {"shuffle_codes": True}, {"state"}),
     "LavaCrossing": ({"horizon": 20, "eta": 0.2, "instance": 3, "height": 9}, {"state"}),
-    **{f"Sawyer{task}": (SAWYER, GOAL_INFO) for task in ("Reach", "Door", "Push", "Pickup")},
+    **{
+        f"Sawyer{task}": (SAWYER, GOAL_INFO)
+        for task in ("Reach", "Door", "Push", "PushTwo", "Pickup")
+    },
 }
 PLUGIN = """
     DOTS LOCK Augmentation Controller DiscreteCollector DiscretePolicy DiscreteSettings Encoder

@@ -42,7 +42,7 @@ class SACController(Controller[S]):
 
         return trainer.repeat(update, updates)
 
-    def _batches(self, updates: int) -> Iterator[tuple[Tensor, ...]]:
+    def _batches(self, updates: int) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
         """Yield states, actions and rewards. A CPU draws for several updates at once."""
         trainer, latents = self.trainer, self.trainer.representation.latents
         rows = trainer.rows(self.settings.sac_batch)

@@ -1,5 +1,8 @@
 """Run one update many times, without waiting for the device."""
 
+import ctypes
+import functools
+import platform
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
@@ -9,6 +12,7 @@ from torch import Generator, Tensor
 from blockrl.algorithms.goal.sac import Terms
 
 _EAGER_STEPS = 3
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 
 def repeat(update: Callable[[], Terms], count: int, graphed: Generator | None = None) -> Terms:
@@ -63,10 +67,13 @@ def _replay(step: Callable[[], None], count: int, generator: Generator) -> None:
         graph.replay()
 
 
+@functools.cache
 def _keep_heap() -> None:
     # glibc hands freed activations back to the kernel, and the next update faults them in again.
-    # Once it has seen a block this large freed, it keeps twice as much. No page is touched here.
-    torch.empty(30 << 20, dtype=torch.uint8)
+    if platform.libc_ver()[0] == "glibc":
+        mallopt = ctypes.CDLL(None).mallopt
+        mallopt(_M_MMAP_THRESHOLD, 32 << 20)
+        mallopt(_M_TRIM_THRESHOLD, 256 << 20)
 
 
 @contextmanager

@@ -82,7 +82,7 @@ class SACGradients:
         }
 
     def _cast(self, layers: Layers) -> Layers:
-        """The last layer stays float32: nearby actions' values differ by less than bfloat16 tells."""
+        """The last layer stays float32, in which nearby actions' values still differ."""
         dtype = self._dtype
         hidden = [(w.to(dtype), None if b is None else b.to(dtype)) for w, b in layers[:-1]]
         return [*hidden, layers[-1]]
@@ -94,7 +94,8 @@ def _twin_layers(tensors: list[Tensor]) -> Layers:
 
 def _forward(layers: Layers, inputs: Tensor) -> list[Tensor]:
     """Return each layer's inputs, and then the outputs."""
-    seen, hidden = [], inputs.to(layers[0][0].dtype).expand(len(layers[0][0]), -1, -1)
+    seen: list[Tensor] = []
+    hidden = inputs.to(layers[0][0].dtype).expand(len(layers[0][0]), -1, -1)
     for weight, bias in layers:
         seen.append(hidden.relu_() if seen else hidden)
         hidden = torch.bmm(hidden.to(weight.dtype), weight.mT)

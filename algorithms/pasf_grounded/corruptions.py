@@ -25,8 +25,10 @@ if TYPE_CHECKING:
 _STOCK = 8
 """Invented pictures, for each pair of an update."""
 _PALETTE = 256
+_LANDMARK = 0.08
+"""A foreground below this share of the picture is warped less, lest it seem to have moved."""
 _PAINTED, _BEHIND, _IN_FRONT, _MOVED, _KNOCKED, _SENSOR = 0.4, 0.5, 0.3, 0.7, 0.12, 0.8
-"""Chances. Each pair multiplies them all by a severity of its own, from 0 to twice the setting's."""
+"""Chances. Each pair multiplies them all by a severity from 0 to twice the setting's."""
 
 
 class Corrupted(Augmentation[PASFGroundedSettings]):
@@ -49,9 +51,9 @@ class Corrupted(Augmentation[PASFGroundedSettings]):
             for pixels in (frames, grounded.states.cutouts.index_select(0, states))
         )
         draws = _Draws(images, generator, self.settings.severity)
-        shown = self._staged(images, *cutouts.split(3, dim=2), draws)
-        first = _homographies(draws, _MOVED)
-        self._moves = torch.cat([first, first @ _homographies(draws, _KNOCKED, 0.6)])
+        shown = self._staged(images, cutouts[:, :, :3], cutouts[:, :, 3:], draws)
+        first = _homographies(draws, _MOVED, self._sway)
+        self._moves = torch.cat([first, first @ _homographies(draws, _KNOCKED, 0.6 * self._sway)])
         both = torch.cat([shown, cutouts[:, :, 3:]], dim=2)
         shown, self._opacity = _warp(both, self._moves).split(3, dim=2)
         shown = _photograph(shown, draws.pick(self._grain), draws).mul_(255)
@@ -92,6 +94,7 @@ class Corrupted(Augmentation[PASFGroundedSettings]):
         """Some colours are the foreground's, so that no colour gives the robot away."""
         states, size = self._grounded.states, self.trainer.task_spec.layout.size
         pixels = states.cutouts[evenly(states.steps(), 16)].flatten(0, 2) / 255
+        self._sway = (pixels[:, 3].mean() / _LANDMARK).clamp(0.25, 1)
         chances = pixels[:, 3] ** 4 + 1e-9
         drawn = torch.multinomial(chances, _PALETTE, replacement=True, generator=generator)
         inventor = Inventor(_STOCK * self.settings.pairs, size, pixels[drawn, :3], generator)
@@ -152,7 +155,7 @@ def _repaint(images: Tensor, draws: _Draws) -> Tensor:
     return pixels.lerp_(colours.mul_(light), blend).view(images.shape)
 
 
-def _homographies(draws: _Draws, share: float, most: float = 1.0) -> Tensor:
+def _homographies(draws: _Draws, share: float, most: Tensor) -> Tensor:
     """Return camera moves, [pairs, 3, 3]: turn, zoom, shear, offset and perspective."""
     strength = most * draws.chance(share, 1) * (1.5 * draws.uniform(1)).clamp(max=1)
     turn, zoom, shear, squeeze, across, down, lean, tilt = (strength * draws.signed(8)).unbind(1)

@@ -124,7 +124,7 @@ def _encoder_updates(settings: PASFGroundedSettings, epoch: int) -> int:
 
 
 def estimate(workers: GroundedWorkers, stop: Stop) -> Cost:
-    """Time a little of each kind of work, and scale it up. It counts SAC, which may not be needed."""
+    """Time a little of each kind of work, and scale it up. SAC counts, needed or not."""
     if workers.settings.encoder == "keypoints":
         return format_1.estimate(workers, stop)
     settings, model = workers.settings, CostModel(workers, stop)

@@ -94,7 +94,7 @@ class GroundedRepresentation(Representation[PASFGroundedSettings]):
         return float(explained.topk((len(explained) + 1) // 2).values.mean())
 
     def use_sums(self) -> int:
-        """Keep the latents of actions that show. Look for objects, and return how many there are."""
+        """Keep the latents of actions that show. Look for objects, and return their number."""
         explained = self.teacher.explained()
         axes = explained >= explained.max().clamp(max=_LEAST_EXPLAINED)
         self.teacher.settle(axes)

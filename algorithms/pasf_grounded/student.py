@@ -98,7 +98,8 @@ class Student(Part[PASFGroundedSettings]):
                 opacity, cameras = augmentation.opacity, len(maps) // len(both)
                 if cameras > 1:  # One that was blackened shows no foreground.
                     opacity = opacity * by_camera(shown).amax((1, 2, 3), keepdim=True).sign()
-                shares = functional.adaptive_avg_pool2d(opacity, logits.shape[-1])
+                shares = functional.avg_pool2d(opacity, 2)
+                logits = logits[:, :, : shares.shape[2], : shares.shape[3]]
                 terms["loss/outline"] = functional.binary_cross_entropy_with_logits(logits, shares)
                 if count := grounded.finder.count:
                     places = grounded.finder.places[both, :count]

@@ -125,7 +125,8 @@ class SawyerEnv(gymnasium.Env[Observation, NDArray[np.float32]]):
         camera = shared_camera(self.physics.scene, self._quality, self._size)
         backdrop = self._backdrops[time % len(self._backdrops)]
         webcam = self._webcam
-        frame = camera.draw(self.physics.data, backdrop, self._textures, webcam and webcam.lamp)
+        lamp = webcam.lamp if webcam else None
+        frame = camera.draw(self.physics.data, backdrop, self._textures, lamp)
         return webcam.record(frame) if webcam else frame
 
     def _observation_space(self) -> spaces.Dict:

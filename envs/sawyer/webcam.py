@@ -25,7 +25,7 @@ class Lamp:
 
 
 class Webcam:
-    """The lamp follows from the domain's name. The noise follows from that and an episode's seed."""
+    """The lamp follows from the domain's name, and the noise from that and an episode's seed."""
 
     def __init__(self, domain: str) -> None:
         self._domain = zlib.crc32(domain.encode())

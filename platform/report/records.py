@@ -113,11 +113,8 @@ def _read_spec(record: Record, folder: RunFolder) -> None:
     values["algo.standardise"] = values.get("algo.standardise") or None
     if "env.domains.train" in values:
         values = {**_FORMAT_1_LAYOUT, **values}
-        if not values.get("algo.student"):
-            values = {k: v for k, v in values.items() if not k.startswith("algo.student")}
-        values["algo.relit"] = values.get("algo.relit") or None
         values.pop("env.instances", None)  # In a goal task they change no result.
-        values["env.scene"] = values.get("env.scene") or None
+        values |= {key: values.get(key) or None for key in ("env.scene", "env.webcam")}
     values["env.files"] = _digest(folder.path)
     record.seed = values["seed"]
     record.settings = {

@@ -18,18 +18,19 @@ from blockrl.algorithms.goal.rewarded import JointRepresentation
 from blockrl.algorithms.goal.sampling import warm_up
 from blockrl.algorithms.goal.trainer import GoalTrainer
 from blockrl.algorithms.pasf.parts import VAERepresentation
+from blockrl.algorithms.pasf_grounded.format_1.representation import KeypointRepresentation
 from blockrl.algorithms.pasf_grounded.representation import GroundedRepresentation
 from blockrl.envs.errors import InputError
 from tests.algorithms.goal_toys import HORIZON, METHODS, WALLS, Slider, toy_run
 
 TASKS = ["reach", "door", "push", "pickup"]
 AUGMENTATIONS = ["cutout-color", "color-jitter", "grayscale"]
-# In pasf-grounded: the objects' scale if none is found, and offsets that cancel in a difference.
-IDLE = {"encoder.origins", "encoder.gains", "encoder.direct.bias", "encoder.bent.2.bias"}
+# In pasf-grounded: what it knows of objects, if it finds none, and a count that nothing reads.
+IDLE = ("actor.relations.", "num_batches_tracked")
 VARIANTS = [(name, {}) for name in METHODS] + [
     ("skewfit-rad", {"augmentation": name}) for name in AUGMENTATIONS
 ]
-VARIANTS += [("pasf-grounded", {"relit": 0.3}), ("pasf-grounded", {"student": True})]
+VARIANTS += [("pasf-grounded", {"encoder": "keypoints"})]
 
 
 def weights(run):
@@ -95,7 +96,8 @@ def test_every_method_trains_on_every_task(task):
 
         score = run.finish()
 
-        assert {key for key, value in weights(run).items() if value == before[key]} <= IDLE, name
+        same = [key for key, value in weights(run).items() if value == before[key]]
+        assert all(any(part in key for part in IDLE) for key in same), (name, same)
         assert np.isfinite([score["train"], score["test"], score["do_nothing"]]).all()
         assert score["validation"] is None
 
@@ -240,8 +242,10 @@ def test_updates_never_touch_the_host(name, settings, monkeypatch):
     else:
         learn(GoalTrainer.refresh, True)
         learn(SACController.fit_sac, 1)
-        if name == "pasf-grounded":
-            learn(GroundedRepresentation.fit_encoder, 1, 1e-3, pasting=True, summing=True)
+        if settings.get("encoder") == "keypoints":
+            learn(KeypointRepresentation.fit_encoder, 1, 1e-3, pasting=True, summing=True)
+        elif name == "pasf-grounded":
+            learn(GroundedRepresentation.fit_teacher, 1, 1e-3, ["hand", "time", "anchor"])
             learn(GroundedRepresentation.fit_student, 1)
         else:
             learn(VAERepresentation.fit_vae, 1)

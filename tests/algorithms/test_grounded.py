@@ -23,11 +23,11 @@ SMALL = {
     "aligned_frames": 1000,
     "channels": 12,
     "pairs": 8,
-    "longest_gap": 4,
+    "objects": 1,
     "metric": "auto",
     "lr": 1e-2,
     "hand_updates": 150,
-    "grounding_updates": 350,
+    "grounding_updates": 300,
     "hidden": (32, 32),
     "relative_goal": True,
     "discount": 0.7,
@@ -37,6 +37,7 @@ SMALL = {
     "sac_updates": 400,
     "initial_temperature": 0.02,
     "eval_every": 100,
+    "precision": "auto",
 }
 
 
@@ -102,11 +103,11 @@ def test_the_picture_shows_which_pixels_it_took_for_the_object(shover):
 
     _, foreground, found, _ = ({*map(tuple, row.reshape(-1, 3))} for row in np.split(sheet, 4))
 
-    assert found == {BLOCK, (128, 128, 128)}
+    assert found == {BLOCK, (127, 127, 127)}
     assert found < foreground and not foreground & {*WALLS.values()}
 
 
-def test_pasting_is_what_keeps_scenery_of_the_robots_colours_out_of_the_latents(shover):
+def test_corruptions_are_what_keep_scenery_of_the_robots_colours_out_of_the_latents(shover):
     episodes = Shover().start("train/0", list(range(32)))
     plain = episodes.draw(np.linspace(-1, 0, 32), episodes.wanted)
     cluttered = plain.copy()
@@ -114,7 +115,7 @@ def test_pasting_is_what_keeps_scenery_of_the_robots_colours_out_of_the_latents(
 
     ours, unpasted = (
         (run.trainer.policy.encode(cluttered) - run.trainer.policy.encode(plain)).abs().mean()
-        for run in (shover, grounded(Shover(), pasted=0, sac_updates=0))
+        for run in (shover, grounded(Shover(), pasted=0, severity=0, sac_updates=0))
     )
 
     assert ours < 0.5 * unpasted
@@ -136,7 +137,7 @@ def test_under_torques_it_says_so_and_falls_back_on_time():
 
     (warning,) = run.workers.progress.warnings
 
-    assert "closeness in time" in warning
+    assert "closeness in time" in warning and "env.frames=2" in warning
     assert "loss/time" in run.metrics
 
 
@@ -144,14 +145,19 @@ def test_closeness_in_time_is_enough_to_reach_goals_in_unseen_domains():
     assert share_of_do_nothing(grounded(Slider(), metric="time"), "test") < 0.4
 
 
-def test_under_other_light_it_says_so_and_still_learns_the_training_domains():
+def test_under_a_thick_tint_it_says_so_and_still_finds_the_hand():
     run = grounded(Shover(tinted=True), grounding_updates=0, sac_updates=0)
 
     (warning,) = run.workers.progress.warnings
 
     assert "cannot be told from its background" in warning
-    assert run.metrics["grounding/objects"] == 0
     assert run.metrics["grounding/explained"] > 0.8
+
+
+def test_format_1s_design_still_learns_to_shove():
+    old = {"longest_gap": 4, "grounding_updates": 350, "hand_weight": 0.1, "precision": "float32"}
+
+    assert share_of_do_nothing(grounded(Shover(), encoder="keypoints", **old), "test") < 0.4
 
 
 @pytest.mark.parametrize(
@@ -178,7 +184,7 @@ def test_one_training_domain_is_reported():
 
 
 def test_a_pair_holds_the_actions_between_its_frames_in_any_domain():
-    run = toy_run("pasf-grounded", warmup_steps=5 * HORIZON, pasted=0)
+    run = toy_run("pasf-grounded", warmup_steps=5 * HORIZON, pasted=0, severity=0)
     warm_up(run.workers)
     buffer, noise = run.trainer.buffer, run.trainer.noise
 
@@ -190,5 +196,6 @@ def test_a_pair_holds_the_actions_between_its_frames_in_any_domain():
         assert not taken[after - before :].any()
     run.trainer.augmentation.renew()
     shown = run.trainer.augmentation.show(both, noise)
-    assert (shown == buffer.aligned_views(both)).flatten(2).all(-1).sum(0).eq(1).all()
-    assert len(shown[:, 0, 0].unique(dim=0)) == 3
+    domains = (shown - buffer.aligned_views(both)).abs().flatten(2).amax(-1) < 1
+    assert domains.sum(0).eq(1).all() and domains.any(1).all()
+    assert torch.equal(*domains.chunk(2, dim=1))

@@ -2,99 +2,148 @@
 
 import math
 
+import numpy as np
 import pytest
 import torch
 
-from blockrl.algorithms.goal.keypoints import COLOURS, colour_bins
-from blockrl.algorithms.pasf_grounded import looks, losses, objects
+from blockrl.algorithms.goal.relations import Detours, Relations
+from blockrl.algorithms.pasf_grounded import contacts, losses, objects
+from blockrl.algorithms.pasf_grounded.looks import Inventor
+from blockrl.algorithms.pasf_grounded.matte import Matte
+from blockrl.algorithms.pasf_grounded.segmenter import OBJECT, ROBOT, SCENERY, evidence
+
+WALLS = torch.tensor([[0.0, 200, 200], [200, 200, 0], [200, 0, 200]])[:, None, None, None]
+PAINT = torch.tensor([200.0, 120, 40])
 
 
-def walls(*colours):
-    return torch.tensor(colours, dtype=torch.uint8)[:, None, None, None].repeat(1, 1, 48, 48, 1)
+def sliding_bar(steps=30):
+    """Return its opacity, with a half-covered column at each side."""
+    columns = torch.arange(48) - torch.linspace(6, 42, steps).round()[:, None]
+    return (3.5 - columns.abs()).clamp(0, 1)[:, None, :, None].expand(-1, 48, -1, -1)
 
 
-def test_the_foreground_is_where_no_channel_differs_by_the_tolerance():
-    views = walls((0, 0, 0), (200, 0, 0), (0, 0, 0))
-    views[:, 0, 0, :3] = 100
-    views[2, 0, 0, 1, 2], views[2, 0, 0, 2, 2] = 114, 115
+@pytest.mark.parametrize(
+    ("gains", "noise", "error"), [((1, 1, 1), 0, 0.1), ((0.8, 1, 1.2), 5, 0.2)]
+)
+def test_the_matte_finds_each_pixels_opacity_under_other_light_and_noise(gains, noise, error):
+    opacity, lights = sliding_bar(), torch.tensor(gains)[:, None, None, None, None]
+    views = torch.lerp(WALLS, lights * PAINT, opacity)
+    views += noise * torch.randn(views.shape, generator=torch.Generator().manual_seed(0))
+    views, matte = views.clamp(0, 255).byte(), Matte(3, (48, 48, 3))
 
-    assert looks.foreground(views).nonzero().tolist() == [[0, 0, 0], [0, 0, 1]]
+    agreement, background = matte.fit(views)
 
-
-def test_agreed_motion_leaves_out_what_moves_in_one_domain_alone():
-    before, after = walls((0, 0, 0), (200, 0, 0)), walls((50, 0, 0), (200, 0, 0))
-    after[:, 0, 0, :3] = 255
-    after[0, 0, 1, 0], after[1, 0, 1, 0] = 100, 150
-
-    assert looks.agreed_motion(before, after) == 3 / 4
-
-
-def test_pasting_keeps_the_foreground_and_nothing_else():
-    frames, backs = torch.randint(256, (2, 5, 48, 48, 3), dtype=torch.uint8)
-    kept = torch.rand(5, 48, 48, 1) < 0.5
-
-    pasted = looks.paste(frames, 255 * kept.byte(), backs)
-
-    assert torch.equal(pasted, torch.where(kept, frames, backs))
+    colours, found = matte(views).float().split(3, dim=-1)
+    assert agreement > 0.9 and background == 1
+    assert (found / 255 - opacity).abs().quantile(0.99) < error
+    assert (colours - PAINT)[opacity[..., 0] == 1].abs().mean() < 4
 
 
-def test_invented_looks_run_from_dark_to_light_and_from_smooth_to_grainy():
-    pictures = looks.invent_looks(
-        300, 48, torch.zeros(COLOURS), torch.Generator().manual_seed(0)
-    ).float()
+def test_a_robot_in_other_paint_in_each_domain_is_not_cut_out():
+    views, matte = torch.lerp(WALLS, 200 - WALLS, sliding_bar().floor()).byte(), Matte(3, (48, 48, 3))
 
-    light, grain = pictures.mean((1, 2, 3)), pictures.diff(dim=2).abs().mean((1, 2, 3))
+    agreement, background = matte.fit(views)
 
-    assert light.min() < 50 and light.max() > 150
-    assert grain.max() > 4 * grain.min()
+    assert agreement < 0.5 and background == 0
+    assert (matte(views)[..., 3] == 255).all()
 
 
-def test_invented_lights_brighten_darken_tint_and_shade_within_their_strength():
+def test_what_stays_when_the_hand_leaves_is_an_object_even_in_the_robots_colour():
+    hands, episodes = torch.arange(200) % 10, torch.arange(200) // 10
+    cutouts, rows = torch.zeros(200, 3, 20, 4, dtype=torch.uint8), torch.arange(200)
+    cutouts[rows, 0, hands] = cutouts[rows, 1, episodes] = 255
+
+    (labels,) = evidence(cutouts, hands[:, None].float(), episodes, rows[73:74], torch.Generator())
+
+    assert (labels[0, 3], labels[1, 7]) == (ROBOT, OBJECT)
+    assert (labels == SCENERY).sum() == 58
+
+
+def squares(*frames):
+    """Return the classes' chances, given each frame's squares as (class, left edge)."""
+    classes = torch.full((len(frames), 48, 48), SCENERY)
+    for picture, found in zip(classes, frames, strict=True):
+        for kind, left in found:
+            picture[21:27, left : left + 6] = kind
+    return torch.nn.functional.one_hot(classes, 3).permute(0, 3, 1, 2).float()
+
+
+def across(chances, count, cutouts=None):
+    cutouts = torch.zeros(len(chances), 48, 48, 4) if cutouts is None else cutouts
+    described = objects.describe(chances, cutouts, count)
+    places = objects.in_order(described, objects.telling_axis(described))
+    return (24 * places[..., 0] + 21).round().tolist()
+
+
+def test_an_object_stays_in_its_place_while_the_robot_hides_it_and_not_once_it_has_moved():
+    frames = [(OBJECT, 10)], [(OBJECT, 10), (ROBOT, 14)], [(ROBOT, 10)], [(OBJECT, 12)]
+
+    assert across(squares(*frames), 1) == [[10], [10], [10], [12]]
+
+
+def test_two_objects_that_look_alike_are_counted_and_placed_even_where_they_touch():
+    chances = squares(*([(OBJECT, 5), (OBJECT, left)] for left in (30, 20, 11)))
+
+    assert objects.count_objects(objects.solid(chances), most=8) == 2
+    assert objects.count_objects(objects.solid(chances), most=1) == 1
+    assert [sorted(row) for row in across(chances, 2)] == [[5, 30], [5, 20], [5, 11]]
+
+
+def test_two_objects_that_look_different_keep_their_order_when_they_change_places():
+    chances, cutouts = squares(*[[(OBJECT, 14), (OBJECT, 28)]] * 2), torch.zeros(2, 48, 48, 4)
+    cutouts[0, :, :24, 0] = cutouts[0, :, 24:, 2] = 255
+    cutouts[1] = cutouts[0].flip(1)
+
+    first, second = across(chances, 2, cutouts)
+
+    assert sorted(first) == [14, 28] and second == first[::-1]
+
+
+def test_places_that_follow_the_hand_or_are_seldom_seen_are_not_an_objects():
+    hands, free = torch.rand(2, 1000, 2, generator=torch.Generator().manual_seed(0))
+    seldom = free.masked_fill(hands[:, :1] < 0.9, torch.nan)
+
+    found = [
+        objects.loose(places[:, None], hands, torch.arange(1000) // 10)
+        for places in (free, hands.square(), 0.01 * free, seldom)
+    ]
+
+    assert found == [True, False, False, False]
+
+
+def test_invented_scenery_runs_from_dark_to_light_and_some_of_it_changes_before_the_goal():
+    inventor = Inventor(200, 48, torch.ones(1, 3), torch.Generator().manual_seed(0))
+
+    frames, goals = inventor.scenery()
+
+    light, changed = frames.mean((1, 2, 3)), (frames != goals).flatten(1).any(1).float().mean()
+    assert light.min() < 0.25 and light.max() > 0.65
+    assert 0.2 < changed < 0.6
+
+
+def test_the_place_of_contact_is_found_among_stray_rows_and_probes_steer_there():
     generator = torch.Generator().manual_seed(0)
-    lights = looks.invent_lights(200, 48, 0.3, generator, torch.device("cpu"))
+    places = torch.randn(200, 2, generator=generator)
+    hands = 2 * places.flip(1) + 0.5
+    hands[:40] = 5 * torch.randn(40, 2, generator=generator)
+    relations = Relations(axes=2, objects=1)
+    relations.contact, relations.spread = contacts.fit(places, hands)
+    relations.found[0], relations.probing = 1, torch.tensor(1.0)
+    latents = torch.tensor([[0.0, 2, 0.5, 0]]).repeat(100, 1)
 
-    lit = looks.relight(walls((100, 100, 250))[0].expand(200, -1, -1, -1), lights, generator)
+    actions = Detours(relations, np.random.default_rng(0), 1, 100)(0, latents, torch.zeros(100, 2))
 
-    red = lit[..., 0].mean((1, 2))
-    assert lights.log().abs().max() <= 2 * 0.3 and lit.max() == 255
-    assert red.min() < 80 and red.max() > 125
-    assert (lit[..., 0] - lit[..., 1]).abs().mean() > 5 and lit[..., 0].std((1, 2)).mean() > 3
-
-
-def test_the_palette_holds_the_foregrounds_colours_and_some_looks_borrow_them():
-    frames = walls((0, 0, 0))[0]
-    frames[:, :8] = torch.tensor([250, 0, 250])
-    bins, generator = colour_bins(frames), torch.Generator().manual_seed(0)
-
-    palette = objects.palette(bins, frames.any(-1).bool())
-
-    def magenta(palette):
-        red, green, blue = looks.invent_looks(500, 48, palette, generator).unbind(-1)
-        return ((red > 200) & (green < 50) & (blue > 200)).float().mean()
-
-    assert palette.nonzero().tolist() == [[bins[0, 0, 0]]] and palette.max() > 0.99
-    assert magenta(palette) > 3 * magenta(0 * palette)
+    assert relations.reaches(latents)[0, 0].tolist() == pytest.approx([0.5, -0.5], abs=0.02)
+    assert actions.median(0).values.tolist() == [1, -1]
 
 
-def test_a_sum_stops_at_a_limit_and_comes_back_from_there():
-    starts, actions = torch.zeros(1, 2), torch.tensor([[[1.0, 1], [1, 1], [1, 1], [-1, -1]]])
-    limits = torch.tensor([[-9, -9], [0.3, 9]])
+def test_sums_explain_a_latent_that_follows_its_action_at_any_gain():
+    sums, other = torch.randn(2, 5000, generator=torch.Generator().manual_seed(0))
+    moves = torch.stack([0.3 * sums, sums + other, other, -sums], dim=1)
 
-    assert losses.dead_reckon(starts, actions, limits)[0].tolist() == pytest.approx([0.1, 0.4])
-    assert not starts.any()
+    found = losses.explained(moves, sums[:, None].expand(-1, 4))
 
-
-def test_limits_leave_out_a_stray_latent():
-    latents = torch.cat([torch.linspace(0, 1, 199), torch.tensor([50.0])])[:, None]
-
-    assert losses.visited_limits(latents).flatten().tolist() == pytest.approx([0, 1], abs=0.02)
-
-
-@pytest.mark.parametrize(("gain", "share"), [(1, 1), (0.5, 0.75), (0, 0)])
-def test_explained_motion(gain, share):
-    reckoned = torch.randn(20, 3)
-
-    assert losses.explained_motion(gain * reckoned, reckoned) == pytest.approx(share, abs=1e-6)
+    assert found.tolist() == pytest.approx([1, 0.5, 0, 0], abs=0.03)
 
 
 def test_time_contrast_is_chance_on_a_collapsed_code_and_zero_on_a_spread_one():
@@ -102,26 +151,6 @@ def test_time_contrast_is_chance_on_a_collapsed_code_and_zero_on_a_spread_one():
 
     assert losses.time_contrast(0 * spread, 0 * spread) == pytest.approx(math.log(8))
     assert losses.time_contrast(spread, spread) == pytest.approx(0)
-
-
-def test_a_hidden_object_asks_for_nothing():
-    found = torch.ones(2, 1, 2, requires_grad=True)
-
-    loss = losses.misplacement(found, torch.tensor([[[0.0, 0.0]], [[torch.nan, torch.nan]]]))
-    loss.backward()
-
-    assert loss.item() == pytest.approx((1 - 0.05 / 2) / 2)
-    assert found.grad[0].all() and not found.grad[1].any()
-
-
-def test_an_outline_is_right_when_each_cell_gives_the_foregrounds_share():
-    masks = torch.zeros(1, 48, 48, dtype=torch.bool)
-    masks[0, :24, 24:30] = True
-    logits = torch.tensor([[-30, math.log(1 / 3), -30, -30]], requires_grad=True)
-
-    losses.outline_error(logits, masks).backward()
-
-    assert logits.grad.abs().max() < 1e-6
 
 
 def test_a_maps_error_is_least_when_its_mean_is_the_place():
@@ -139,39 +168,3 @@ def test_a_place_that_is_nine_times_as_common_is_about_nine_times_as_dense():
     density = losses.log_density(torch.tensor([[0.0]] * 180 + [[1.0]] * 20)).exp()
 
     assert (density[0], density[-1]) == pytest.approx((181, 21))
-
-
-def test_a_part_holds_an_objects_shades_and_no_other_hue():
-    lit, shaded, other = (240, 120, 0), (140, 70, 0), (0, 200, 200)
-    bins = colour_bins(torch.tensor([lit, lit, shaded, other], dtype=torch.uint8))
-
-    assert objects.colour_parts(bins)[:, bins].tolist() == [[1, 1, 1, 0], [0, 0, 0, 1]]
-
-
-def test_a_centre_is_across_then_down_and_only_of_the_foreground():
-    bins, masks = (
-        torch.zeros(2, 48, 48, dtype=torch.int32),
-        torch.zeros(2, 48, 48, dtype=torch.bool),
-    )
-    masks[0, :, -1] = True
-    part = torch.ones(1, COLOURS, dtype=torch.bool)
-
-    seen, hidden = objects.centres(bins, masks, part)[:, 0]
-
-    assert seen.tolist() == pytest.approx([1, 0], abs=1e-6)
-    assert hidden.isnan().all()
-
-
-def test_an_object_is_what_often_rests_and_moves_apart_from_the_hand():
-    generator = torch.Generator().manual_seed(0)
-    hands, loose, jitter = torch.rand(3, 1000, 2, generator=generator)
-    seldom = loose.masked_fill(hands[:, :1] < 0.9, torch.nan)
-    elbow = loose.flip(0)
-    parts = [hands.square(), 0.01 * jitter, seldom, hands + loose, loose, elbow]
-    places = torch.stack(parts, dim=1)
-    next_places = places + 0.1 * (torch.arange(1000) % 2)[:, None, None]
-    next_places[:, -1] = elbow + 0.1
-
-    chosen = objects.choose_objects(places, next_places, hands, torch.arange(1000) // 10, most=8)
-
-    assert chosen.tolist() == [4, 3]

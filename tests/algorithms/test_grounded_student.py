@@ -1,4 +1,4 @@
-"""The student acts where the keypoints fail, and is as exportable as they are."""
+"""The student acts where format 1's keypoints fail, and exports as they do."""
 
 import io
 
@@ -10,10 +10,10 @@ from PIL import Image
 from blockrl.algorithms.core.plain import PlainRun
 from blockrl.algorithms.core.problem import resolve_problem
 from blockrl.algorithms.goal.policy import GoalPolicy
-from blockrl.algorithms.pasf_grounded import corruptions
+from blockrl.algorithms.pasf_grounded.corruptions import moved_places
 from blockrl.platform.export import export_onnx
 from tests.algorithms.goal_toys import Slider, draw, toy_run
-from tests.algorithms.test_grounded import SMALL, share_of_do_nothing
+from tests.algorithms.test_grounded import grounded
 from tests.envs.camera_rig import EVERYTHING, CameraRig, rig_env
 
 
@@ -29,49 +29,47 @@ def through_a_poor_camera(frames):
     return np.stack([saved(frame) for frame in frames])
 
 
-def test_its_latents_hold_through_a_camera_that_moves_the_teachers():
-    small = {"student_updates": 150, "student_pairs": 8, "student_channels": 8}
-    run = toy_run("pasf-grounded", Slider(), **SMALL | small, student=True, hand_gain=3)
-    run.step()
+def test_its_latents_hold_through_a_camera_that_moves_format_1s():
     clean = draw(np.linspace(-0.8, 0.8, 9), "test/0")
 
-    def moved(encoder):
+    def moved(**settings):
+        policy = grounded(Slider(), sac_updates=0, **settings).trainer.policy
         with torch.no_grad():
-            before, after = (
-                encoder(torch.tensor(x))[:, 0] for x in (clean, through_a_poor_camera(clean))
-            )
+            before, after = (policy.encode(x)[:, 0] for x in (clean, through_a_poor_camera(clean)))
         return float((after - before).std() / before.std())
 
-    assert moved(run.trainer.policy.encoder) < 0.2 < moved(run.trainer.representation.encoder)
-    assert share_of_do_nothing(run, "test") < 0.3
+    assert moved() < 0.2 < moved(encoder="keypoints")
 
 
-def test_both_frames_of_a_pair_meet_one_corruption_and_other_pairs_another():
-    images = torch.rand(1, 3, 16, 16).repeat(8, 1, 1, 1)
-    draws = corruptions.Draws(images, torch.Generator().manual_seed(0), severity=100)
+def test_a_pair_meets_one_corruption_and_its_moves_say_where_the_foreground_went():
+    run = grounded(Slider(), hand_updates=1, grounding_updates=0, sac_updates=0)
+    augmentation, noise = run.trainer.augmentation, run.trainer.noise
+    slots = run.trainer.buffer.aligned_steps()[:1].repeat(128)
 
-    painted = corruptions.repaint(images, draws, 1)
-    shown = corruptions.warp(painted, corruptions.homographies(draws, 1), 16)
+    shown = augmentation.show(slots, noise)
 
-    assert torch.allclose(*shown.chunk(2), atol=1e-6)
-    assert len(shown.mean((1, 2, 3)).round(decimals=4).unique()) == 4
-    unmoved = corruptions.warp(images, corruptions.homographies(draws, 0), 16)
-    assert torch.allclose(unmoved, images, atol=1e-5)
+    frames, goals = shown.flatten(1).chunk(2)
+    assert (frames - goals).abs().mean() < 0.4 * (frames - goals.roll(1, 0)).abs().mean()
+    line, opacity = torch.linspace(-47 / 48, 47 / 48, 48), augmentation.opacity[:, 0]
+    seen = torch.stack([opacity.sum(1) @ line, opacity.sum(2) @ line], 1)
+    seen /= opacity.sum((1, 2))[:, None]
+    moved = moved_places(torch.zeros(128, 1, 2), augmentation.moves)[:, 0]
+    assert (seen - moved).abs().max() < 0.05 < moved.abs().mean()
 
 
 def test_ranks_average_what_their_batch_norms_have_seen():
-    run = toy_run("pasf-grounded", student=True)
+    run = toy_run("pasf-grounded")
     run.trainer.average = lambda tensors: [
         tensor.fill_(7) for tensor in tensors if tensor.ndim == 1
     ]
 
     run.step()
 
-    assert (run.trainer.policy.encoder.dilated.norm.running_mean == 7).all()
+    assert (run.trainer.policy.encoder.network.joined.norm.running_mean == 7).all()
 
 
 def test_onnx_acts_as_it_does_with_several_cameras_of_an_odd_grid(tmp_path):
-    algo = {"name": "pasf-grounded", "student": True, "diagnostics_every": 0}
+    algo = {"name": "pasf-grounded", "diagnostics_every": 0}
     layout = EVERYTHING | {"size": 18, "frames": 1}
     run = PlainRun(resolve_problem(algo, rig_env(None, **layout), preset="smoke"))
     run.step()

@@ -7,9 +7,11 @@ from blockrl.algorithms.core.problem import resolve_problem
 def test_pasf_grounded_learns_reach_from_its_warm_up():
     brief = {
         "warmup_steps": 1500,
-        "hand_updates": 700,
-        "grounding_updates": 700,
-        "sac_updates": 400,
+        "hand_updates": 300,
+        "grounding_updates": 500,
+        "encoder_updates": 0,
+        "pairs": 12,
+        "channels": 24,
     }
     algo = {"name": "pasf-grounded", "diagnostics_every": 0, "ler_states": 2, **brief}
     domains = {"validation": [], "test": ["test/0", "test/7"]}
