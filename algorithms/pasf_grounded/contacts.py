@@ -1,5 +1,7 @@
 """When objects move, and where the hand is then."""
 
+from collections.abc import Callable
+
 import torch
 from torch import Tensor
 
@@ -12,20 +14,21 @@ _KEPT = 0.7
 _FEWEST = 8
 
 
-def moved(buffer: EpisodeBuffer, places: Tensor) -> Tensor:
-    """Return which objects each of replay's steps moves for good, [steps, objects].
+def moved(buffer: EpisodeBuffer, steps: Tensor, places: Callable[[Tensor], Tensor]) -> Tensor:
+    """Return which objects each step moves for good, [steps, objects].
 
     Args:
         buffer: Where the steps are.
-        places: Every slot's latents, [slots, objects, 2]. They flicker as the robot passes.
+        steps: The slot before each.
+        places: Returns slots' latents, [slots, objects, 2]. They flicker as the robot passes.
     """
-    steps = buffer.steps
     earlier = buffer.stacked(steps, _LASTING)[:, -1]
     later = torch.minimum(steps + _LASTING, buffer.last[steps])
     now, lasting = (
-        euclidean(places[b] - places[a]) for a, b in ((steps, steps + 1), (earlier, later))
+        euclidean(places(end) - places(start))
+        for start, end in ((steps, steps + 1), (earlier, later))
     )
-    least = (4 * now.median(0).values).clamp(min=_LEAST_MOVE)
+    least = (4 * now.nanmedian(0).values).clamp(min=_LEAST_MOVE)
     return (now > least) & (lasting > least)
 
 

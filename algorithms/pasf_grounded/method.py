@@ -25,7 +25,7 @@ from blockrl.envs.goal.contract import GoalTaskSpec
 GroundedWorkers = Workers[PASFGroundedSettings, GoalTaskSpec]
 
 _LEAST_BACKGROUND = 0.02
-_LEAST_EXPLAINED = 0.3
+_LEAST_EXPLAINED = 0.45
 _HALVED = 6
 """Epochs after which the encoders get half as many updates."""
 _TUNED = 0.1

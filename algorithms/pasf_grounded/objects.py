@@ -11,6 +11,7 @@ from blockrl.algorithms.pasf_grounded.segmenter import OBJECT, SCENERY
 _FEWEST_PIXELS = 3
 _APART = 0.35
 """The share of frames in which objects must lie apart, to count as several."""
+_LEAST_SHOWN = 0.4
 _CONFLICT = 2.0
 _COLOUR = 0.7
 """How far across the picture, of 2, a full change of one channel counts."""
@@ -37,7 +38,7 @@ def count_objects(masks: Tensor, most: int) -> int:
     return min(int(np.quantile(counts, 1 - _APART)), most)
 
 
-def describe(chances: Tensor, cutouts: Tensor, count: int) -> Tensor:
+def describe(chances: Tensor, cutouts: Tensor, count: int, area: float) -> Tensor:
     """Return each object's place in [−1, 1] and its colour, [steps, objects, 5], in any order.
 
     A frame takes after the one in its episode that shows most of the objects without contradicting
@@ -48,12 +49,15 @@ def describe(chances: Tensor, cutouts: Tensor, count: int) -> Tensor:
         chances: One episode's, [steps, classes, size, size].
         cutouts: The same steps', [steps, size, size, 4].
         count: Of objects.
+        area: The pixels that they usually cover. Far fewer are taken for stray ones.
     """
     masks, bare = solid(chances).flatten(1), (chances[:, SCENERY] > 0.8).flatten(1).float()
+    masks *= masks.sum(1, keepdim=True) >= _LEAST_SHOWN * area
     conflicts = masks @ bare.T
     shown = masks.sum(1)
     times = torch.arange(len(masks), device=masks.device)
-    scores = shown - _CONFLICT * (conflicts + conflicts.T) - 0.02 * (times - times[:, None]).abs()
+    whole = shown.clamp(max=area) - 0.2 * (shown - area).clamp(min=0)
+    scores = whole - _CONFLICT * (conflicts + conflicts.T) - 0.02 * (times - times[:, None]).abs()
 
     side = chances.shape[-1]
     line = torch.linspace(1 / side - 1, 1 - 1 / side, side, device=masks.device)
@@ -61,7 +65,7 @@ def describe(chances: Tensor, cutouts: Tensor, count: int) -> Tensor:
     colours = cutouts[..., :3].flatten(1, 2).gather(1, pixels[..., None].expand(-1, -1, 3))
     places = torch.cartesian_prod(line, line).flip(-1)[pixels]
     found = _clusters(torch.cat([places, colours * (_COLOUR / 255)], dim=-1), weights, count)
-    found[shown < _FEWEST_PIXELS / 2] = torch.nan
+    found[shown == 0] = torch.nan
     return found[scores.argmax(1)]
 
 

@@ -17,6 +17,7 @@ from blockrl.algorithms.pasf_grounded.representation import GroundedRepresentati
 from blockrl.algorithms.pasf_grounded.settings import PASFGroundedSettings
 
 _LEAD = 4
+_TOUCHING = 3.0
 _FAR, _ARRIVED = 0.5, 0.3
 _LOG_DEVIATION = -0.5
 _HALVED = 30_000
@@ -33,8 +34,14 @@ class ContactGoals(SkewedGoals[PASFGroundedSettings]):
         super().update()
         self._contacts = self.buffer.steps[:0]
         if _objects(self):
-            places = _relations(self).places(self.trainer.representation.latents)
-            self._contacts = self.buffer.steps[contacts.moved(self.buffer, places).any(-1)]
+            relations, latents = _relations(self), self.trainer.representation.latents
+            steps, places = self.buffer.steps, relations.places(latents)
+            near = (
+                euclidean(relations.reaches(latents[steps])) < _TOUCHING * relations.spread.norm()
+            )
+            self._contacts = steps[
+                (contacts.moved(self.buffer, steps, places.__getitem__) & near).any(-1)
+            ]
 
     def resample(self, domains: Tensor) -> Tensor:
         """Return goals whose hand and objects come from two frames, as in a real goal they may."""
@@ -91,15 +98,20 @@ class HandController(SACController[PASFGroundedSettings]):
         return super().fit_sac(updates)
 
     def fit_contact(self) -> None:
-        """Learn from the stored latents where the hand is when it moves an object."""
-        relations, latents = _relations(self), self.trainer.representation.latents
+        """Learn from the teacher's labels where the hand is when it moves an object."""
+        relations, grounded = _relations(self), _grounded(self)
         relations.found[: _objects(self)] = 1
-        places = relations.places(latents)
-        steps, which = contacts.moved(self.buffer, places).nonzero().T
-        slots = self.buffer.steps[steps]
-        weights, spread = contacts.fit(places[slots, which], latents[slots, : relations.axes])
+        slots, first = self.buffer.aligned_steps(), grounded.states.first
+
+        def places(slots: Tensor) -> Tensor:
+            return relations.places(grounded.labels(slots - first))
+
+        steps, which = contacts.moved(self.buffer, slots, places).nonzero().T
+        hands = grounded.labels(slots[steps] - first)[:, : relations.axes]
+        weights, spread = contacts.fit(places(slots)[steps, which], hands)
         relations.contact.copy_(weights)
         relations.spread.copy_(spread)
+        self.trainer.goals.update()
 
     def probe(self, share: float) -> None:
         """Set the share of exploring steps that probe an object."""
@@ -124,8 +136,12 @@ class HandController(SACController[PASFGroundedSettings]):
         return True
 
 
+def _grounded(part: Part[PASFGroundedSettings]) -> GroundedRepresentation:
+    return cast(GroundedRepresentation, part.trainer.representation)
+
+
 def _objects(part: Part[PASFGroundedSettings]) -> int:
-    return cast(GroundedRepresentation, part.trainer.representation).finder.count
+    return _grounded(part).finder.count
 
 
 def _relations(part: Part[PASFGroundedSettings]) -> Relations:

@@ -49,9 +49,7 @@ def evidence(
         label = torch.full_like(stays, UNKNOWN, dtype=torch.uint8)
         label[with_hand > stays + 0.3] = ROBOT
         label[(stays < 0.2) & (always < 0.3)] = ROBOT
-        label[(stays > 0.5) & (with_hand < 0.13) & (always < 0.13) & (cutout[..., 3] > 128)] = (
-            OBJECT
-        )
+        label[(stays > 0.5 + torch.maximum(with_hand, always)) & (cutout[..., 3] > 128)] = OBJECT
         label[(always > 0.8) | (cutout[..., 3] < _CLEAR)] = SCENERY
         labels.append(label)
     return torch.stack(labels)

@@ -40,7 +40,10 @@ def test_the_matte_finds_each_pixels_opacity_under_other_light_and_noise(gains, 
 
 
 def test_a_robot_in_other_paint_in_each_domain_is_not_cut_out():
-    views, matte = torch.lerp(WALLS, 200 - WALLS, sliding_bar().floor()).byte(), Matte(3, (48, 48, 3))
+    views, matte = (
+        torch.lerp(WALLS, 200 - WALLS, sliding_bar().floor()).byte(),
+        Matte(3, (48, 48, 3)),
+    )
 
     agreement, background = matte.fit(views)
 
@@ -70,7 +73,7 @@ def squares(*frames):
 
 def across(chances, count, cutouts=None):
     cutouts = torch.zeros(len(chances), 48, 48, 4) if cutouts is None else cutouts
-    described = objects.describe(chances, cutouts, count)
+    described = objects.describe(chances, cutouts, count, area=36 * count)
     places = objects.in_order(described, objects.telling_axis(described))
     return (24 * places[..., 0] + 21).round().tolist()
 
