@@ -14,6 +14,8 @@ _BARE = 0.97
 """The quantile of a pixel's spread at which nothing is taken to cover it."""
 _LEAST_SPREAD = 10.0
 _LEAST_AGREEMENT = 0.5
+_BRIGHTEST = 2.0
+"""A domain's light, over the mean of all. What differs by more is paint."""
 
 
 class Matte(nn.Module):
@@ -44,7 +46,7 @@ class Matte(nn.Module):
         for _ in range(3):
             spreads = _spread(pixels / gains)[1][:, 0]
             totals = pixels[:, spreads <= spreads.median()].mean(1, keepdim=True) + 1
-            gains = totals / totals.mean(0)
+            gains = (totals / totals.mean(0)).clamp(1 / _BRIGHTEST, _BRIGHTEST)
         self.gains.copy_(gains[:, None, None])
         means, spreads = _spread(views / self.gains)
         widest = spreads.kthvalue(max(round(_BARE * len(spreads)), 1), dim=0).values

@@ -37,7 +37,7 @@ def evidence(
     # Noise spreads both sets over the episodes and the steps that qualify.
     luck = 1 + torch.rand(gaps.shape, generator=generator, device=gaps.device)
     near = (gaps * luck).masked_fill_(own, torch.inf).topk(count, largest=False).indices
-    far = (gaps * luck**2 * own).topk(count).indices
+    far = (gaps * luck**2 * own).topk(min(count, int(own[0].sum()) // 2)).indices
     anywhere = luck.topk(min(2 * count, len(hands))).indices
     labels = []
     for state, *compared in zip(states, near, far, anywhere, strict=True):

@@ -16,8 +16,8 @@ def band(places, half_width):
 class ShoverEpisodes:
     """The bar starts left of the block, and can push it to the right, but never pull it."""
 
-    def __init__(self, domain, seeds, torques, tinted):
-        self.domain, self.torques, self.tinted = domain, torques, tinted
+    def __init__(self, domain, seeds, torques, repainted):
+        self.domain, self.torques, self.repainted = domain, torques, repainted
         self.bars = np.full(len(seeds), -REACH)
         self.speeds = np.zeros(len(seeds))
         self.proprio = np.zeros((len(seeds), 0), np.float32)
@@ -41,7 +41,10 @@ class ShoverEpisodes:
         for rows, places, colour in ((slice(8, 34), bars, BAR), (slice(22, 32), blocks, BLOCK)):
             shown = np.where(band(places, 2)[:, None, :, None], colour, frames[:, rows])
             frames[:, rows] = shown
-        return (frames // 2 + wall // 2).astype(np.uint8) if self.tinted else frames
+        if self.repainted:
+            stripes = 255 * np.random.default_rng(wall).integers(2, size=(48, 1, 3))
+            return np.where((frames != wall).any(-1, keepdims=True), stripes, frames).astype("u1")
+        return frames
 
     def truth(self):
         state = np.stack([self.bars, self.blocks], axis=1)
@@ -49,13 +52,13 @@ class ShoverEpisodes:
 
 
 class Shover:
-    """`tinted` lights the whole scene in the wall's colour."""
+    """`repainted` gives what moves other stripes in each domain."""
 
-    def __init__(self, torques=False, tinted=False):
-        self.torques, self.tinted = torques, tinted
+    def __init__(self, torques=False, repainted=False):
+        self.torques, self.repainted = torques, repainted
         splits = ("train", "validation", "test")
         domains = {split: tuple(n for n in WALLS if n.startswith(split)) for split in splits}
         self.task_spec = GoalTaskSpec(HORIZON, (-1.0,), (1.0,), LAYOUT, domains)
 
     def start(self, domain, seeds):
-        return ShoverEpisodes(domain, seeds, self.torques, self.tinted)
+        return ShoverEpisodes(domain, seeds, self.torques, self.repainted)

@@ -47,6 +47,13 @@ def grounded(task, **settings):
     return run
 
 
+def practised(task, **settings):
+    run = grounded(task, **settings)
+    for _ in range(3):
+        run.step()
+    return run
+
+
 def share_of_do_nothing(run, split):
     score = run.method.evaluate(run.workers, 32)
     return score[split] / score["do_nothing"]
@@ -82,11 +89,11 @@ class FramesOnly:
 
 @pytest.fixture(scope="module")
 def shover():
-    return grounded(Shover(), diagnostics_every=100)
+    return practised(Shover(), diagnostics_every=100)
 
 
 def test_it_learns_the_same_weights_from_frames_alone(shover):
-    blind = grounded(FramesOnly(Shover()))
+    blind = practised(FramesOnly(Shover()))
 
     ours, theirs = (run.trainer.snapshot().weights for run in (shover, blind))
 
@@ -145,8 +152,8 @@ def test_closeness_in_time_is_enough_to_reach_goals_in_unseen_domains():
     assert share_of_do_nothing(grounded(Slider(), metric="time"), "test") < 0.4
 
 
-def test_under_a_thick_tint_it_says_so_and_still_finds_the_hand():
-    run = grounded(Shover(tinted=True), grounding_updates=0, sac_updates=0)
+def test_with_other_paint_in_each_domain_it_says_so_and_still_finds_the_hand():
+    run = grounded(Shover(repainted=True), grounding_updates=0, sac_updates=0)
 
     (warning,) = run.workers.progress.warnings
 

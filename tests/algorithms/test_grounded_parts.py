@@ -40,10 +40,8 @@ def test_the_matte_finds_each_pixels_opacity_under_other_light_and_noise(gains, 
 
 
 def test_a_robot_in_other_paint_in_each_domain_is_not_cut_out():
-    views, matte = (
-        torch.lerp(WALLS, 200 - WALLS, sliding_bar().floor()).byte(),
-        Matte(3, (48, 48, 3)),
-    )
+    stripes = 255 * torch.rand(3, 1, 48, 1, 3, generator=torch.Generator().manual_seed(0)).round()
+    views, matte = torch.lerp(WALLS, stripes, sliding_bar().floor()).byte(), Matte(3, (48, 48, 3))
 
     agreement, background = matte.fit(views)
 

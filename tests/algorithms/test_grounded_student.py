@@ -54,7 +54,7 @@ def test_a_pair_meets_one_corruption_and_its_moves_say_where_the_foreground_went
     seen = torch.stack([opacity.sum(1) @ line, opacity.sum(2) @ line], 1)
     seen /= opacity.sum((1, 2))[:, None]
     moved = moved_places(torch.zeros(128, 1, 2), augmentation.moves)[:, 0]
-    assert (seen - moved).abs().max() < 0.05 < moved.abs().mean()
+    assert (seen - moved).abs().mean() < 0.01 and moved.abs().mean() > 0.05
 
 
 def test_ranks_average_what_their_batch_norms_have_seen():
