@@ -25,8 +25,10 @@ if TYPE_CHECKING:
 _STOCK = 8
 """Invented pictures, for each pair of an update."""
 _PALETTE = 256
+_BORROWED = 0.4
 _LANDMARK = 0.08
-"""A foreground below this share of the picture is warped less, lest it seem to have moved."""
+"""A foreground below this share of the picture has no shape to be known or placed by. So it is
+warped and repainted less often, and less clutter takes its colours."""
 _PAINTED, _BEHIND, _IN_FRONT, _MOVED, _KNOCKED, _SENSOR = 0.4, 0.5, 0.3, 0.7, 0.12, 0.8
 """Chances. Each pair multiplies them all by a severity from 0 to twice the setting's."""
 
@@ -52,8 +54,8 @@ class Corrupted(Augmentation[PASFGroundedSettings]):
         )
         draws = _Draws(images, generator, self.settings.severity)
         shown = self._staged(images, cutouts[:, :, :3], cutouts[:, :, 3:], draws)
-        first = _homographies(draws, _MOVED, self._sway)
-        self._moves = torch.cat([first, first @ _homographies(draws, _KNOCKED, 0.6 * self._sway)])
+        first = _homographies(draws, _MOVED, self._bulk)
+        self._moves = torch.cat([first, first @ _homographies(draws, _KNOCKED, 0.6 * self._bulk)])
         both = torch.cat([shown, cutouts[:, :, 3:]], dim=2)
         shown, self._opacity = _warp(both, self._moves).split(3, dim=2)
         shown = _photograph(shown, draws.pick(self._grain), draws).mul_(255)
@@ -94,12 +96,13 @@ class Corrupted(Augmentation[PASFGroundedSettings]):
         """Some colours are the foreground's, so that no colour gives the robot away."""
         states, size = self._grounded.states, self.trainer.task_spec.layout.size
         pixels = states.cutouts[evenly(states.steps(), 16)].flatten(0, 2) / 255
-        self._sway = (pixels[:, 3].mean() / _LANDMARK).clamp(0.25, 1)
+        self._bulk = (pixels[:, 3].mean() / _LANDMARK).clamp(max=1)
         chances = pixels[:, 3] ** 4 + 1e-9
         drawn = torch.multinomial(chances, _PALETTE, replacement=True, generator=generator)
         inventor = Inventor(_STOCK * self.settings.pairs, size, pixels[drawn, :3], generator)
         self._scenery = inventor.scenery()
-        self._behind, self._in_front = inventor.clutter(10, 0.12), inventor.clutter(3, 0.3)
+        self._behind = inventor.clutter(10, 0.12, _BORROWED * self._bulk)
+        self._in_front = inventor.clutter(3, 0.3, _BORROWED * self._bulk)
         self._grain = torch.randn(self._scenery.shape, generator=generator, device=self.device)
 
     def _staged(self, images: Tensor, colours: Tensor, opacity: Tensor, draws: "_Draws") -> Tensor:
@@ -110,7 +113,7 @@ class Corrupted(Augmentation[PASFGroundedSettings]):
         # Clutter is painted with the foreground, so some of it keeps the colour of an object.
         colours, cover = draws.pick(self._behind).split(3, dim=2)
         cover.mul_(draws.chance(_BEHIND, 1, 1, 1))
-        front = _repaint(front.lerp_(colours, cover * (1 - opacity)), draws)
+        front = _repaint(front.lerp_(colours, cover * (1 - opacity)), draws, self._bulk)
         shown = images.lerp_(draws.pick(self._scenery), pasted)
         shown.lerp_(front, torch.maximum(opacity, cover))
         colours, cover = draws.pick(self._in_front).split(3, dim=2)
@@ -137,21 +140,21 @@ class _Draws:
     def signed(self, *shape: int) -> Tensor:
         return 2 * self.uniform(*shape) - 1
 
-    def chance(self, share: float, *shape: int) -> Tensor:
+    def chance(self, share: float | Tensor, *shape: int) -> Tensor:
         return (self.uniform(*shape) < share * self._severities.view(-1, *[1] * len(shape))).float()
 
     def pick(self, stock: Tensor) -> Tensor:
         return stock.index_select(1, (self.uniform() * stock.shape[1]).long())
 
 
-def _repaint(images: Tensor, draws: _Draws) -> Tensor:
+def _repaint(images: Tensor, draws: _Draws, bulk: Tensor) -> Tensor:
     """Give each colour another, and keep some of the shading."""
     pixels = images.flatten(3)
     shading = pixels.amax(2, keepdim=True)
     hues = torch.cat([pixels / (shading + 0.05), shading], dim=2).sub_(0.5)
     colours = ((3 * draws.signed(3, 4)) @ hues).add_(draws.signed(3, 1)).sigmoid_()
     light = (shading * (0.6 + draws.uniform(1, 1))).add_(0.5 * draws.uniform(1, 1)).clamp_(max=1)
-    blend = draws.chance(_PAINTED, 1, 1) * (2 * draws.uniform(1, 1)).clamp(max=1)
+    blend = draws.chance(_PAINTED * bulk, 1, 1) * (2 * draws.uniform(1, 1)).clamp(max=1)
     return pixels.lerp_(colours.mul_(light), blend).view(images.shape)
 
 

@@ -30,11 +30,11 @@ class Inventor:
         later = torch.where(self._uniform(1, 1, 1) < _MOVING, leaves.roll(1, 0), leaves)
         return torch.lerp(torch.stack([leaves, later]), textures.roll(2, 0), floor)
 
-    def clutter(self, most: int, widest: float) -> Tensor:
+    def clutter(self, most: int, widest: float, borrowed: float | Tensor) -> Tensor:
         """Return colours and opacity, likewise, with 4 planes. A third of the shapes move."""
         places, shown = self._places(most), 1 + most * self._uniform(1)
         moved = places + 0.4 * self._places(most) * (self._uniform(most, 1) < 1 / 3)
-        cover, colours = self._shapes(torch.stack([places, moved]), widest, shown, 0.4)
+        cover, colours = self._shapes(torch.stack([places, moved]), widest, shown, borrowed)
         return torch.cat([colours, cover], dim=2)
 
     def textures(self, colours: Tensor) -> Tensor:
@@ -47,7 +47,7 @@ class Inventor:
         return pictures.clamp_(0, 1)
 
     def _shapes(
-        self, places: Tensor, widest: float, shown: Tensor, borrowed: float
+        self, places: Tensor, widest: float, shown: Tensor, borrowed: float | Tensor
     ) -> tuple[Tensor, Tensor]:
         """Return the opacity and colour of ellipses and boxes, of which `shown` are in each."""
         most, size, device = places.shape[-2], self._size, places.device
@@ -67,7 +67,7 @@ class Inventor:
         cover = (top > 0).float().unflatten(-1, (size, size))
         return cover, (painted.unflatten(-1, (size, size)) * shading).clamp_(max=1)
 
-    def _colours(self, borrowed: float, each: int) -> Tensor:
+    def _colours(self, borrowed: float | Tensor, each: int) -> Tensor:
         drawn = self._palette[(self._uniform(each) * len(self._palette)).long()]
         free = torch.lerp(self._uniform(each, 1), self._uniform(each, 3), self._uniform(each, 1))
         vivid = torch.where(self._uniform(each, 1) < 0.4, self._uniform(each, 3), free)

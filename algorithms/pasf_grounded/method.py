@@ -65,9 +65,9 @@ def training_step(workers: GroundedWorkers) -> Metrics:
     updates, terms = _encoder_updates(settings, epoch), [workers.progress.notes["metric"], "anchor"]
     metrics |= learn(Grounded.fit_teacher, math.ceil(_TUNED * updates), settings.tuning_lr, terms)
     metrics |= learn(Grounded.fit_student, updates)
-    if not workers.progress.notes["proportional"]:
+    if workers.progress.notes["controller"] == "sac":
         learn(Grounded.refresh_oldest, _REFRESHED * updates)
-        metrics |= _fit_actor(workers, (epoch + 1) * settings.epoch_steps)
+    metrics |= _fit_actor(workers, (epoch + 1) * settings.epoch_steps)
     return metrics | learn(SkewedGoals.skew_spread) | diagnostics.monitor(workers)
 
 
@@ -81,12 +81,11 @@ def ground(workers: GroundedWorkers) -> Metrics:
     checks = {"agreement": agreement, **_fit_teacher(workers)}
     notes["objects"] = checks["objects"]
     learn(Grounded.fit_student, settings.grounding_updates)
-    gain = settings.hand_gain if notes["metric"] == "hand" and not notes["objects"] else None
-    notes["proportional"] = gain is not None and learn(HandController.make_proportional, gain)
-    if not notes["proportional"]:
+    notes["controller"] = _choose_controller(workers)
+    if notes["controller"] != "proportional":
         learn(GoalTrainer.refresh, skewed=True)
         learn(Grounded.scale_steps)
-        _fit_actor(workers, 0)
+    _fit_actor(workers, 0)
     if settings.diagnostics_every:
         workers.files["foreground.png"] = diagnostics.sheet(learn(Corrupted.picture, _PICTURED))
     return {f"grounding/{name}": value for name, value in checks.items()}
@@ -109,8 +108,23 @@ def _fit_teacher(workers: GroundedWorkers) -> Metrics:
     return checks
 
 
+def _choose_controller(workers: GroundedWorkers) -> str:
+    settings, learn, task_spec = workers.settings, workers.learn, workers.task_spec
+    if settings.hand_gain is None or workers.progress.notes["objects"]:
+        return "sac"
+    if workers.progress.notes["metric"] == "hand":
+        fits = learn(HandController.make_proportional, settings.hand_gain)
+        return "proportional" if fits else "sac"
+    sees_speed = min(task_spec.layout.frames, task_spec.horizon, settings.aligned_length) > 1
+    return "servo" if sees_speed and settings.metric == "auto" else "sac"
+
+
 def _fit_actor(workers: GroundedWorkers, explored: int) -> Metrics:
     settings, learn = workers.settings, workers.learn
+    if (controller := workers.progress.notes["controller"]) != "sac":
+        return (
+            learn(HandController.fit_servo, settings.sac_updates) if controller == "servo" else {}
+        )
     if workers.progress.notes["objects"]:
         if explored < _PROBED:
             learn(HandController.fit_contact)

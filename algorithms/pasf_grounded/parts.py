@@ -14,6 +14,7 @@ from blockrl.algorithms.goal.relations import Relations
 from blockrl.algorithms.goal.sac import euclidean
 from blockrl.algorithms.pasf_grounded import contacts
 from blockrl.algorithms.pasf_grounded.representation import GroundedRepresentation
+from blockrl.algorithms.pasf_grounded.servo import Servo
 from blockrl.algorithms.pasf_grounded.settings import PASFGroundedSettings
 
 _LEAD = 4
@@ -87,7 +88,7 @@ class ObjectReward(Reward[PASFGroundedSettings]):
 
 
 class HandController(SACController[PASFGroundedSettings]):
-    """SAC, or for a hand alone, a proportional controller."""
+    """SAC, or for a hand alone, a proportional controller or a servo."""
 
     updates = 0
 
@@ -116,6 +117,10 @@ class HandController(SACController[PASFGroundedSettings]):
     def probe(self, share: float) -> None:
         """Set the share of exploring steps that probe an object."""
         _relations(self).probing.fill_(share)
+
+    def fit_servo(self, updates: int) -> Metrics:
+        """Call `Servo.fit`."""
+        return Servo(self.trainer).fit(updates, _LOG_DEVIATION)
 
     @torch.no_grad()
     def make_proportional(self, gain: float) -> bool:

@@ -70,7 +70,7 @@ class PASFGroundedSettings(HindsightSettings):
     contact_share: Share = 0.5
     """The part of a SAC batch that is drawn from the steps in which an object moves."""
     hand_gain: float | None = Field(None, gt=0, le=100)
-    """If sums fit and there is no object, a proportional controller of this gain replaces SAC."""
+    """With no object, a proportional controller or a servo of this gain replaces SAC."""
 
     channels: int = Field(32, ge=2, le=256)
     """The width of the encoder's convolutions. Its teacher's are half as wide."""

@@ -1,0 +1,110 @@
+"""Control under torques, as in operational space (Khatib, 1987), with the latents as that space.
+
+    z″ = B(z)·a,    a = B⁺(z)·(ω²·(z_g − z) − 2ω·z′)
+
+B is measured on the teacher's labels. They are far steadier than the encoder's, whose flicker can
+hide from a critic what one action does.
+"""
+
+import math
+from typing import cast
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from blockrl.algorithms.core.method import Metrics
+from blockrl.algorithms.goal.parts import Part
+from blockrl.algorithms.goal.sac import Terms, euclidean
+from blockrl.algorithms.pasf_grounded import losses
+from blockrl.algorithms.pasf_grounded.representation import GroundedRepresentation
+from blockrl.algorithms.pasf_grounded.settings import PASFGroundedSettings
+
+_LOCAL = 0.3
+"""How far the latents may move while B is taken for constant."""
+_LONGEST_SPAN = 8
+_ANCHORS = 1024
+_NEIGHBOURS = 0.04
+_FASTEST = 0.35
+"""The highest ω, in radians a step. Speeds are seen a step late, so more would oscillate."""
+_FLICKER = 0.04
+_SATURATED = 0.95
+_STAGES = 5
+
+
+def responses(latents: Tensor, actions: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """Return z, z′ and B, [states, latents, axes], at some states, by locally weighted regression.
+
+    Args:
+        latents: Of whole episodes, [episodes, steps + 1, latents].
+        actions: [episodes, steps, axes].
+    """
+    steps, length = latents.diff(dim=1), actions.shape[1]
+    span = max(min(round(_LOCAL / (float(euclidean(steps).mean()) + 1e-6)), _LONGEST_SPAN), 1)
+    span = min(span, length // 2)
+    before, places, after = (latents[:, at * span :][:, : length + 1 - 2 * span] for at in range(3))
+    # An action bends the path by more, the nearer it is to the middle of the span.
+    triangle = span - torch.arange(1 - span, span, device=latents.device).abs()
+    pushes = (actions[:, 1:].unfold(1, 2 * span - 1, 1) @ triangle.float()).flatten(0, 1)
+    bends, places = (before + after - 2 * places).flatten(0, 1), places.flatten(0, 1)
+    sizes = euclidean(bends)[:, None] + 1e-9
+    bends *= (sizes.quantile(0.9) / sizes).clamp(max=1)  # A bounce is not the action's doing.
+
+    anchors = losses.evenly(latents[:, 1:].flatten(0, 1), _ANCHORS)
+    gaps = torch.cdist(anchors, places)
+    widths = gaps.kthvalue(max(round(_NEIGHBOURS * len(places)), 1), keepdim=True).values + 1e-6
+    # Fast motion bends with the latents' own curves, by the square of its speed.
+    trust = (1 + (euclidean(after - before).flatten() / (2 * _LOCAL)).square()) ** -2
+    weights = (-(gaps / widths).square()).clamp_(min=-30).exp_() * trust
+    shared, own = (torch.einsum("an,ni,nj->aij", weights, pushes, x) for x in (bends, pushes))
+    found = torch.linalg.solve(_ridged(own), shared).mT
+    return anchors, losses.evenly(steps.flatten(0, 1), _ANCHORS), found
+
+
+def _ridged(squares: Tensor) -> Tensor:
+    sizes = squares.diagonal(dim1=1, dim2=2)
+    return squares + torch.diag_embed((0.03 * sizes.mean(1, keepdim=True) + 1e-12).expand_as(sizes))
+
+
+class Servo(Part[PASFGroundedSettings]):
+    """Fits the actor to that law."""
+
+    def fit(self, updates: int, log_deviation: float) -> Metrics:
+        """Measure B anew, and take so many updates. `log_deviation` is that of exploring."""
+        settings, actor, context = self.settings, self.policy.actor, self.policy.context
+        grounded = cast(GroundedRepresentation, self.trainer.representation)
+        episodes = grounded.states.episodes()
+        actions = self.buffer.actions[episodes[:, :-1] + grounded.states.first]
+        places, speeds, found = responses(grounded.labels(episodes), actions)
+        inverses = torch.linalg.solve(_ridged(found.mT @ found), found.mT)
+        strength = torch.linalg.matrix_norm(found, 2).median()
+        rate = ((settings.hand_gain or 0) * strength).sqrt().clamp(max=_FASTEST)
+        optimizer = self.trainer.adam((actor.parameters(), settings.sac_lr))
+        rows = self.trainer.rows(settings.sac_batch)
+
+        def normal(*shape: int) -> Tensor:
+            return torch.randn(shape, generator=self.noise, device=self.device)
+
+        def loss() -> tuple[Tensor, Terms]:
+            here, there = torch.randint(
+                len(places), (2, rows), generator=self.noise, device=self.device
+            )
+            nearness, haste = normal(2, rows, 1)
+            latents, gaps, speed = _FLICKER * normal(3, rows, actor.latent_size)
+            latents += places[here]
+            gaps += nearness.square().clamp(max=1) * (places[there] - places[here])
+            speed = 0.5 * speed + 1.5 * haste * speeds[here]
+            wanted = (inverses[here] @ (rate**2 * gaps - 2 * rate * speed)[..., None])[..., 0]
+            wanted /= (wanted.abs().amax(1, keepdim=True) / _SATURATED).clamp(min=1)
+            # Noise stands for older frames and for proprioception, so the actor ignores them.
+            seen = [context.gain * speed, normal(rows, context.size - actor.latent_size)]
+            states = actor.states(latents, latents + gaps, torch.cat(seen, dim=1))
+            means, deviations = actor.layers(states).float().chunk(2, dim=-1)
+            error = functional.mse_loss(means, wanted.atanh())
+            return error + (deviations - log_deviation).square().mean(), {"loss/servo": error}
+
+        metrics = Metrics()
+        for stage in range(_STAGES if updates else 0):
+            optimizer.param_groups[0]["lr"] = 2 * settings.sac_lr * (1 - stage / _STAGES) ** 2
+            metrics = self.trainer.fit(optimizer, loss, math.ceil(updates / _STAGES))
+        return metrics
