@@ -7,6 +7,15 @@ algo:
   discount: 0.99
   tau: 1.0e-3
   initial_temperature: 1
+  sac_updates: 500
+  encoder: keypoints  # With it, SAC alone depends on the precision.
+  channels: 24
+  pairs: 16
+  objects: 1
+  longest_gap: 16
+  lr: 5.0e-3
+  skew_power: -1.0
+  hand_updates: 2000
   grounding_updates: 0
   encoder_updates: 0
   eval_every: 1

@@ -16,6 +16,7 @@ from blockrl.algorithms.goal.parts import Goals
 from blockrl.algorithms.goal.plan import buffer_layout, plan_round
 from blockrl.algorithms.goal.rewarded import JointRepresentation
 from blockrl.algorithms.goal.sampling import warm_up
+from blockrl.algorithms.goal.scoring import success_rate
 from blockrl.algorithms.goal.trainer import GoalTrainer
 from blockrl.algorithms.pasf.parts import VAERepresentation
 from blockrl.algorithms.pasf_grounded.format_1.representation import KeypointRepresentation
@@ -325,6 +326,11 @@ def test_a_vae_that_is_no_longer_finite_stops_the_run():
 def test_bad_settings_are_refused(name, settings, message):
     with pytest.raises(InputError, match=message):
         resolve_problem({"name": name, **settings}, {"name": "reach"})
+
+
+def test_an_episode_that_doing_nothing_solves_is_no_success():
+    assert success_rate(np.array([1.0, 1, 0, 0]), doing_nothing=np.array([1.0, 0, 0, 0])) == 1 / 3
+    assert success_rate(np.ones(2), doing_nothing=np.ones(2)) == 0
 
 
 def test_training_on_test_domains_needs_some():

@@ -13,7 +13,7 @@ from blockrl.algorithms.goal.parts import Goals
 from blockrl.algorithms.goal.sampling import warm_up
 from blockrl.algorithms.goal.trainer import GoalTrainer
 from blockrl.envs.goal.contract import Truth
-from tests.algorithms.goal_toys import HORIZON, WALLS, Slider, toy_run
+from tests.algorithms.goal_toys import HORIZON, WALLS, Slider, SliderEpisodes, toy_run
 from tests.algorithms.shover import BAR, BLOCK, Shover
 
 SMALL = {
@@ -146,6 +146,27 @@ def test_under_torques_it_says_so_and_falls_back_on_time():
 
     assert "closeness in time" in warning and "env.frames=2" in warning
     assert "loss/time" in run.metrics
+
+
+class Coasting(SliderEpisodes):
+    speeds = 0.0
+
+    def step(self, actions):
+        self.speeds = np.where(np.abs(self.places) < 1, self.speeds, -self.speeds)
+        self.speeds = np.clip(self.speeds + 0.2 * actions[:, 0], -1, 1)
+        return super().step(self.speeds[:, None])
+
+
+def test_under_torques_a_servo_stops_at_goals_if_it_sees_two_frames():
+    task = Slider()
+    layout = task.task_spec.layout.model_copy(update={"frames": 2})
+    task.task_spec = dataclasses.replace(task.task_spec, horizon=24, layout=layout)
+    task.start = lambda domain, seeds: Coasting(domain, seeds, 0)
+
+    run = grounded(task, hand_gain=2, aligned_length=24, warmup_steps=720)
+
+    assert "loss/servo" in run.metrics and run.workers.progress.warnings == []
+    assert share_of_do_nothing(run, "test") < 0.25
 
 
 def test_closeness_in_time_is_enough_to_reach_goals_in_unseen_domains():

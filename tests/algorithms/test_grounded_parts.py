@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from blockrl.algorithms.goal.relations import Detours, Relations
-from blockrl.algorithms.pasf_grounded import contacts, losses, objects
+from blockrl.algorithms.pasf_grounded import contacts, losses, objects, servo
 from blockrl.algorithms.pasf_grounded.looks import Inventor
 from blockrl.algorithms.pasf_grounded.matte import Matte
 from blockrl.algorithms.pasf_grounded.segmenter import OBJECT, ROBOT, SCENERY, evidence
@@ -169,3 +169,16 @@ def test_a_place_that_is_nine_times_as_common_is_about_nine_times_as_dense():
     density = losses.log_density(torch.tensor([[0.0]] * 180 + [[1.0]] * 20)).exp()
 
     assert (density[0], density[-1]) == pytest.approx((181, 21))
+
+
+@pytest.mark.parametrize("strength", [0.002, 0.03])
+def test_the_servo_measures_what_torques_do_whether_they_are_weak_or_strong(strength):
+    generator, wanted = torch.Generator().manual_seed(0), torch.tensor([[1.0, 0], [1, -1], [0, 2]])
+    actions = (2 * torch.rand(60, 10, 2, generator=generator) - 1).repeat_interleave(3, dim=1)
+    paths = (strength * actions @ wanted.T).cumsum(1).cumsum(1)
+    latents = torch.cat([torch.zeros(60, 1, 3), paths], dim=1)
+    latents += strength * 0.3 * torch.randn(latents.shape, generator=generator)
+
+    *_, found = servo.responses(latents, actions)
+
+    assert (found.median(0).values / strength - wanted).abs().max() < 0.25
