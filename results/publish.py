@@ -21,6 +21,7 @@ PAGE = HERE.parent / "docs" / "results.md"
 FIRST_TUNING_SEED = 100
 LEARNED = 0.9
 """A method has learned if every seed ends within this share of doing nothing's distance."""
+KEPT = 0.9
 COMMAND = "`blockrl train …`"
 MARKS = {
     "AMD EPYC": "",
@@ -39,18 +40,23 @@ def page() -> str:
     reported = runs[runs["seed"] < FIRST_TUNING_SEED]
     lock, lava = (reported[reported["env"] == env] for env in ("lock", "lava"))
     baseline = lock["algo"].str.startswith("ppo")
-    imported = reported[reported["env"].str.contains(":")]
+    harder = reported["settings"].str.contains("env.webcam|env.frames") | (
+        reported["env"] == "push-two"
+    )
+    plain = reported[~harder]
+    imported = plain[plain["env"].str.contains(":")]
     minigrid = imported["env"].str.startswith("minigrid:")
     shifts = table.read(table.SHIFTS)
     tables = {
         "lock": _discrete(lock[~baseline]),
         "baselines": _discrete(lock[baseline]),
         "lava": _discrete(lava),
-        **{env: _goal(reported[reported["env"] == env]) for env in published.GOAL_DISTANCES},
+        **{env: _goal(plain[plain["env"] == env]) for env in published.GOAL_DISTANCES},
         "scenes": _scenes(imported[~minigrid]),
         "minigrid": _minigrid(imported[minigrid]),
+        "harder": _shares(reported[harder]),
+        "kept": _kept(shifts),
         "shifts": _shifts(shifts[shifts["env"] == "reach"]),
-        "other_shifts": _shifts(shifts[shifts["env"] != "reach"]),
         "not_run": _not_run(runs),
     }
     filled = {name: _markdown(list(rows)) for name, rows in tables.items()}
@@ -138,6 +144,38 @@ def _scenes(runs: pd.DataFrame) -> Iterator[Row]:
             "Doing nothing (m)": f"{group['do_nothing'].mean():.3f}",
             "Learned": _verdict(group),
             "CPU s": _seconds(group),
+        }
+
+
+def _shares(runs: pd.DataFrame) -> Iterator[Row]:
+    for setting, group in _groups(runs):
+        yield {
+            COMMAND: f"`{table.command(*setting)}`",
+            **{
+                split.title(): _interval(group[split] / group["do_nothing"])
+                for split in ("train", "validation", "test")
+            },
+            "Steps": _count(group["env_steps"].median()),
+            "CPU s": _seconds(group),
+        }
+
+
+def _kept(scores: pd.DataFrame) -> Iterator[Row]:
+    for setting, group in _groups(scores):
+        gains = 1 - group.groupby("shift")["share"].mean()
+        kept = gains / gains["none"]
+        alone = kept[kept.index.str.endswith("/strong") & ~kept.index.str.startswith("all")]
+        short = alone[alone < KEPT].sort_values()
+        yield {
+            COMMAND: f"`{table.command(*setting)}`",
+            "Seeds": str(group["seed"].nunique()),
+            "Gain, unshifted": f"{gains['none']:.0%}",
+            f"Shifts that leave {KEPT:.0%}": f"{len(alone) - len(short)} of {len(alone)}",
+            "The worst of the rest": ", ".join(
+                f"`{name.removesuffix('/strong')}` {share:.0%}" for name, share in short[:5].items()
+            ),
+            "All, mild": f"{kept['all/mild']:.0%}",
+            "All, strong": f"{kept['all/strong']:.0%}",
         }
 
 
