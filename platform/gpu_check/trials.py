@@ -30,7 +30,8 @@ def compare_losses(name: str, device: str) -> Finding:
     """Train a few updates on the device and on the CPU, from the same random numbers."""
     losses = []
     for where in ("cpu", device):
-        run = PlainRun(_problem(name, "smoke"), device=where)
+        # For longer rounds of SAC, a CPU draws several batches at once.
+        run = PlainRun(_problem(name, "smoke", sac_updates=1), device=where)
         with _HostDraws(), torch.backends.cudnn.flags(True, deterministic=True, allow_tf32=False):
             losses.append(_losses(run))
     return _agreement(losses[0], losses[1], "the CPU's")
