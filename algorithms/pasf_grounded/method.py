@@ -62,13 +62,10 @@ def training_step(workers: GroundedWorkers) -> Metrics:
         return format_1.training_step(workers)
     metrics = ground(workers) if epoch == 0 else {}
     metrics |= collect(workers)
-    updates, notes = _encoder_updates(settings, epoch), workers.progress.notes
-    # Tuned on a servo's slower play, latents of time lead it less well to distant goals.
-    if notes["controller"] != "servo":
-        tuned, terms = math.ceil(_TUNED * updates), [notes["metric"], "anchor"]
-        metrics |= learn(Grounded.fit_teacher, tuned, settings.tuning_lr, terms)
+    updates, terms = _encoder_updates(settings, epoch), [workers.progress.notes["metric"], "anchor"]
+    metrics |= learn(Grounded.fit_teacher, math.ceil(_TUNED * updates), settings.tuning_lr, terms)
     metrics |= learn(Grounded.fit_student, updates)
-    if notes["controller"] == "sac":
+    if workers.progress.notes["controller"] == "sac":
         learn(Grounded.refresh_oldest, _REFRESHED * updates)
     metrics |= _fit_actor(workers, (epoch + 1) * settings.epoch_steps)
     return metrics | learn(SkewedGoals.skew_spread) | diagnostics.monitor(workers)

@@ -2,8 +2,8 @@
 
     z″ = B(z)·a,    a = B⁺(z)·(ω²·(z_g − z) − 2ω·z′)
 
-B is measured on the teacher's labels. They are far steadier than the encoder's, whose flicker can
-hide from a critic what one action does.
+The inverse is weighted by `slowness`. B is measured on the teacher's labels. They are far
+steadier than the encoder's, whose flicker can hide from a critic what one action does.
 """
 
 import math
@@ -61,6 +61,16 @@ def responses(latents: Tensor, actions: Tensor) -> tuple[Tensor, Tensor, Tensor]
     return anchors, losses.evenly(steps.flatten(0, 1), _ANCHORS), found
 
 
+def slowness(latents: Tensor) -> Tensor:
+    """Return a metric that favours the directions in which whole episodes' latents change slowly.
+
+    The others wind back on themselves, so a gap in them may point away from a distant goal.
+    """
+    total, steps = (x.flatten(0, 1).T.cov() for x in (latents, latents.diff(dim=1)))
+    inverse: Tensor = torch.linalg.inv(_ridged(steps[None]))[0]
+    return inverse @ total @ inverse
+
+
 def _ridged(squares: Tensor) -> Tensor:
     sizes = squares.diagonal(dim1=1, dim2=2)
     return squares + torch.diag_embed((0.03 * sizes.mean(1, keepdim=True) + 1e-12).expand_as(sizes))
@@ -75,8 +85,10 @@ class Servo(Part[PASFGroundedSettings]):
         grounded = cast(GroundedRepresentation, self.trainer.representation)
         episodes = grounded.states.episodes()
         actions = self.buffer.actions[episodes[:, :-1] + grounded.states.first]
-        places, speeds, found = responses(grounded.labels(episodes), actions)
-        inverses = torch.linalg.solve(_ridged(found.mT @ found), found.mT)
+        labels = grounded.labels(episodes)
+        places, speeds, found = responses(labels, actions)
+        weighted = found.mT @ slowness(labels)
+        inverses = torch.linalg.solve(_ridged(weighted @ found), weighted)
         strength = torch.linalg.matrix_norm(found, 2).median()
         rate = ((settings.hand_gain or 0) * strength).sqrt().clamp(max=_FASTEST)
         optimizer = self.trainer.adam((actor.parameters(), settings.sac_lr))
