@@ -182,3 +182,11 @@ def test_the_servo_measures_what_torques_do_whether_they_are_weak_or_strong(stre
     *_, found = servo.responses(latents, actions)
 
     assert (found.median(0).values / strength - wanted).abs().max() < 0.25
+
+
+def test_the_servo_heeds_a_slow_latent_more_than_one_that_winds_back():
+    places = torch.linspace(-1, 1, 200).view(4, 50)
+
+    metric = servo.slowness(torch.stack([places, (9 * places).cos()], dim=-1))
+
+    assert metric[0, 0] > 20 * metric[1, 1] > 0
