@@ -46,18 +46,25 @@ def buffer_layout(settings: GoalSettings, task_spec: GoalTaskSpec) -> Layout:
     )
 
 
-def plan_round(settings: GoalSettings, task_spec: GoalTaskSpec, *, warmup: bool = False) -> Round:
+def plan_round(
+    settings: GoalSettings,
+    task_spec: GoalTaskSpec,
+    *,
+    warmup: bool = False,
+    all_aligned: bool = False,
+) -> Round:
     """Return an epoch's sampling, or the warm-up's, which is all aligned if any of it is."""
     layout, share = buffer_layout(settings, task_spec), settings.alignment().share
     steps = (
         settings.warmup_steps * len(task_spec.domains["train"]) if warmup else settings.epoch_steps
     )
     sequence = layout.domains * layout.aligned_length
-    aligned = max(round(steps * (1 if warmup else share) / sequence), 1) if share else 0
+    all_aligned |= warmup
+    aligned = max(round(steps * (1 if all_aligned else share) / sequence), 1) if share else 0
     explored = max(round((steps - aligned * sequence) / layout.horizon), 0)
     if not aligned:
         # Every domain needs an episode before the first update.
         explored = max(explored, layout.domains if warmup else 1)
-    elif warmup:
+    elif all_aligned:
         explored = 0
     return Round(explored, aligned, explored * layout.horizon + aligned * sequence)

@@ -4,6 +4,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from blockrl.algorithms.goal.pushing import Pusher
+
 _HOLD = 4
 _RANDOM = 0.1
 _GAIN = 3.0
@@ -14,12 +16,13 @@ class Relations(nn.Module):
     """What decides a push: which way each object has to go, and on which side of it the hand is.
 
     Both are nearly unit vectors, so that a controller sees a near miss as clearly as a far one.
-    Until an object is `found`, both are 0.
+    Until an object is `found`, both are 0. Last comes what the `pusher` would do.
     """
 
     def __init__(self, axes: int, objects: int) -> None:
         super().__init__()
-        self.axes, self.size = axes, objects * (axes + 2)
+        self.axes, self.size = axes, objects * (axes + 2) + axes
+        self.pusher = Pusher(axes)
         self.found = nn.Buffer(torch.zeros(objects))
         self.contact = nn.Buffer(torch.zeros(3, axes))
         """Weights and then a bias, from an object's latents to those of a hand that moves it."""
@@ -32,7 +35,9 @@ class Relations(nn.Module):
         """Return [batch, size]."""
         sides, ways = self.reaches(latents), self.places(goals - latents)
         both = torch.cat([3 * _softly_unit(sides, 0.3), 2 * _softly_unit(ways, 0.2)], dim=-1)
-        return (both * self.found[:, None]).flatten(1)
+        hands = latents[:, : self.axes], goals[:, : self.axes]
+        pushes = self.pusher(*hands, self.places(latents), self.places(goals), self.found)
+        return torch.cat([(both * self.found[:, None]).flatten(1), pushes], dim=1)
 
     def places(self, latents: Tensor) -> Tensor:
         """Return the objects' part, [batch, objects, 2]."""

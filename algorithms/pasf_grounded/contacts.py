@@ -1,17 +1,24 @@
 """When objects move, and where the hand is then."""
 
+import math
 from collections.abc import Callable
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from blockrl.algorithms.goal.buffer import EpisodeBuffer
+from blockrl.algorithms.goal.pushing import CLEAR, Pusher
 from blockrl.algorithms.goal.sac import euclidean
 
 _LEAST_MOVE = 0.06
 _LASTING = 3
 _KEPT = 0.7
-_FEWEST = 8
+FEWEST = 8
+"""Steps that move an object, below which nothing is fitted."""
+_ROUNDS = 20
+_SIDES = 16
+_FLATTEST = 0.3
 
 
 def moved(buffer: EpisodeBuffer, steps: Tensor, places: Callable[[Tensor], Tensor]) -> Tensor:
@@ -36,7 +43,7 @@ def fit(places: Tensor, hands: Tensor) -> tuple[Tensor, Tensor]:
     """Return `Relations.contact` and its `spread`, by least squares on the rows that fit best."""
     inputs = torch.cat([places, places.new_ones(len(places), 1)], dim=1)
     weights, kept = hands.new_zeros(3, hands.shape[1]), torch.ones_like(hands[:, :1])
-    if len(hands) < _FEWEST:
+    if len(hands) < FEWEST:
         return weights, 0.5 * torch.eye(hands.shape[1], device=hands.device)
     for _ in range(5):
         ridge = 0.1 * torch.eye(3, device=hands.device)
@@ -46,3 +53,66 @@ def fit(places: Tensor, hands: Tensor) -> tuple[Tensor, Tensor]:
     scatter = (kept * errors).T @ errors / kept.sum()
     steady = scatter + 1e-3 * torch.eye(len(scatter), device=hands.device)
     return weights, torch.linalg.cholesky(steady).T
+
+
+def fit_disc(places: Tensor, moves: Tensor, hands: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """Return a `Pusher`'s centre, plane and radius: a disc moves straight away from the hand.
+
+        hand = place·A + b − r·unit(move·A)
+
+    Args:
+        places: An object's latents after each step that moved it, [steps, 2].
+        moves: How they changed.
+        hands: The hand's latents after those steps.
+    """
+    inputs = torch.cat([places, places.new_ones(len(places), 1)], dim=1)
+    centre, trust = fit(places, hands)[0], torch.ones_like(hands[:, :1])
+    radius = hands.new_zeros(())
+    for _ in range(_ROUNDS):
+        ways = functional.normalize(moves @ centre[:2], dim=1)
+        offsets = inputs @ centre - hands
+        errors = euclidean(offsets - radius * ways)[:, None]
+        trust = (1 + (errors / (errors.median() + 1e-6)).square()) ** -2
+        weighted = (trust * inputs).T
+        square = weighted @ inputs + 1e-3 * torch.eye(3, device=hands.device)
+        from_hands, from_ways = (torch.linalg.solve(square, weighted @ x) for x in (hands, ways))
+        left, unexplained = hands - inputs @ from_hands, ways - inputs @ from_ways
+        radius = -(trust * left * unexplained).sum() / ((trust * unexplained**2).sum() + 1e-6)
+        centre = from_hands + radius * from_ways
+    plane = torch.linalg.svd(centre[:2].T, full_matrices=False).U
+    # Noise in the directions shrinks r, so it is measured again as a distance.
+    apart = euclidean((inputs @ centre - hands) @ plane)[:, None]
+    return centre, plane, (trust * apart).sum() / trust.sum()
+
+
+def room(pusher: Pusher, places: Tensor, hands: Tensor) -> float:
+    """Return the share of the way round the objects that lies within the hand's range.
+
+    It is 0 if they rest along a line, as a door's handle does, or a ball that is seen from the side.
+
+    Args:
+        pusher: Fitted.
+        places: The objects' latents in whole episodes, [episodes, steps + 1, objects, 2].
+        hands: The hand's, [episodes, steps + 1, axes].
+    """
+    middles = places @ pusher.centre[:2] + pusher.centre[2]
+    apart = euclidean(middles - hands[:, :, None])[..., None]
+    resting = places.where(apart > apart.nanmedian(), torch.nan)
+    strays = (resting - resting.nanmean((0, 1))).flatten(0, 2).nan_to_num()
+    least, most = torch.linalg.eigvalsh(strays.T @ strays)
+    if not least > _FLATTEST**2 * most:
+        return 0.0
+    angles = torch.arange(_SIDES, device=hands.device) * (2 * math.pi / _SIDES)
+    sides = torch.stack([angles.cos(), angles.sin()])
+    furthest = (hands.flatten(0, 1) @ pusher.plane @ sides).quantile(0.995, dim=0)
+    needed = middles[:, 0] @ pusher.plane @ sides + CLEAR * pusher.radius
+    return float((needed < furthest)[needed.isfinite()].float().mean())
+
+
+def straightness(pusher: Pusher, places: Tensor, moves: Tensor, hands: Tensor) -> float:
+    """Return the cosine of a move with the way from the hand, which a quarter of the moves beat.
+
+    The arguments are `fit_disc`'s. Most moves may be the flicker of a half-hidden object.
+    """
+    offsets = places @ pusher.centre[:2] + pusher.centre[2] - hands
+    return float(functional.cosine_similarity(offsets, moves @ pusher.centre[:2]).quantile(0.75))

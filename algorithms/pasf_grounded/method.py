@@ -13,6 +13,7 @@ from blockrl.algorithms.goal import diagnostics
 from blockrl.algorithms.goal.cost import CostModel
 from blockrl.algorithms.goal.hindsight import SkewedGoals
 from blockrl.algorithms.goal.method import goal_method
+from blockrl.algorithms.goal.plan import plan_round
 from blockrl.algorithms.goal.sampling import collect, warm_up
 from blockrl.algorithms.goal.trainer import GoalParts, GoalTrainer
 from blockrl.algorithms.pasf_grounded.corruptions import Corrupted
@@ -26,6 +27,7 @@ GroundedWorkers = Workers[PASFGroundedSettings, GoalTaskSpec]
 
 _LEAST_BACKGROUND = 0.02
 _LEAST_EXPLAINED = 0.45
+_LEAST_STRAIGHTNESS, _LEAST_ROOM = 0.7, 0.9
 _HALVED = 6
 """Epochs after which the encoders get half as many updates."""
 _TUNED = 0.1
@@ -61,11 +63,13 @@ def training_step(workers: GroundedWorkers) -> Metrics:
     if settings.encoder == "keypoints":
         return format_1.training_step(workers)
     metrics = ground(workers) if epoch == 0 else {}
-    metrics |= collect(workers)
+    # Only SAC learns from episodes that are not aligned.
+    by_sac = workers.progress.notes["controller"] == "sac"
+    metrics |= collect(workers, plan_round(settings, workers.task_spec, all_aligned=not by_sac))
     updates, terms = _encoder_updates(settings, epoch), [workers.progress.notes["metric"], "anchor"]
     metrics |= learn(Grounded.fit_teacher, math.ceil(_TUNED * updates), settings.tuning_lr, terms)
     metrics |= learn(Grounded.fit_student, updates)
-    if workers.progress.notes["controller"] == "sac":
+    if by_sac:
         learn(Grounded.refresh_oldest, _REFRESHED * updates)
     metrics |= _fit_actor(workers, (epoch + 1) * settings.epoch_steps)
     return metrics | learn(SkewedGoals.skew_spread) | diagnostics.monitor(workers)
@@ -81,7 +85,9 @@ def ground(workers: GroundedWorkers) -> Metrics:
     checks = {"agreement": agreement, **_fit_teacher(workers)}
     notes["objects"] = checks["objects"]
     learn(Grounded.fit_student, settings.grounding_updates)
-    notes["controller"] = _choose_controller(workers)
+    if notes["objects"]:
+        checks |= learn(HandController.fit_pusher)
+    notes["controller"] = _choose_controller(workers, checks)
     if notes["controller"] != "proportional":
         learn(GoalTrainer.refresh, skewed=True)
         learn(Grounded.scale_steps)
@@ -108,9 +114,13 @@ def _fit_teacher(workers: GroundedWorkers) -> Metrics:
     return checks
 
 
-def _choose_controller(workers: GroundedWorkers) -> str:
+def _choose_controller(workers: GroundedWorkers, checks: Metrics) -> str:
     settings, learn, task_spec = workers.settings, workers.learn, workers.task_spec
-    if settings.hand_gain is None or workers.progress.notes["objects"]:
+    if workers.progress.notes["objects"]:
+        slides = checks["straightness"] >= _LEAST_STRAIGHTNESS and checks["room"] >= _LEAST_ROOM
+        wanted = slides and settings.hand_gain is not None
+        return "pusher" if learn(HandController.follow_pusher, wanted) else "sac"
+    if settings.hand_gain is None:
         return "sac"
     if workers.progress.notes["metric"] == "hand":
         fits = learn(HandController.make_proportional, settings.hand_gain)
@@ -121,10 +131,16 @@ def _choose_controller(workers: GroundedWorkers) -> str:
 
 def _fit_actor(workers: GroundedWorkers, explored: int) -> Metrics:
     settings, learn = workers.settings, workers.learn
-    if (controller := workers.progress.notes["controller"]) != "sac":
-        return (
-            learn(HandController.fit_servo, settings.sac_updates) if controller == "servo" else {}
-        )
+    match workers.progress.notes["controller"]:
+        case "proportional":
+            return {}
+        case "servo":
+            return learn(HandController.fit_servo, settings.sac_updates)
+        case "pusher":
+            learn(HandController.fit_contact)
+            learn(HandController.fit_pusher)
+            learn(HandController.probe, settings.probing)
+            return {}
     if workers.progress.notes["objects"]:
         if explored < _PROBED:
             learn(HandController.fit_contact)

@@ -88,7 +88,7 @@ class ObjectReward(Reward[PASFGroundedSettings]):
 
 
 class HandController(SACController[PASFGroundedSettings]):
-    """SAC, or for a hand alone, a proportional controller or a servo."""
+    """SAC, or a law where one fits: a proportional controller, a servo or a pusher."""
 
     updates = 0
 
@@ -100,19 +100,40 @@ class HandController(SACController[PASFGroundedSettings]):
 
     def fit_contact(self) -> None:
         """Learn from the teacher's labels where the hand is when it moves an object."""
-        relations, grounded = _relations(self), _grounded(self)
+        relations = _relations(self)
         relations.found[: _objects(self)] = 1
-        slots, first = self.buffer.aligned_steps(), grounded.states.first
-
-        def places(slots: Tensor) -> Tensor:
-            return relations.places(grounded.labels(slots - first))
-
-        steps, which = contacts.moved(self.buffer, slots, places).nonzero().T
-        hands = grounded.labels(slots[steps] - first)[:, : relations.axes]
-        weights, spread = contacts.fit(places(slots)[steps, which], hands)
+        weights, spread = contacts.fit(*self._at_contacts(0))
         relations.contact.copy_(weights)
         relations.spread.copy_(spread)
         self.trainer.goals.update()
+
+    def fit_pusher(self) -> Metrics:
+        """Measure the objects as discs, and return their `straightness` and their `room`."""
+        relations, grounded, count = _relations(self), _grounded(self), _objects(self)
+        (before, _), (after, hands) = self._at_contacts(0), self._at_contacts(1)
+        if len(hands) < contacts.FEWEST:
+            return {"straightness": 0.0, "room": 0.0}
+        pusher, pushes = relations.pusher, (after, after - before, hands)
+        found = contacts.fit_disc(*pushes)
+        for kept, value in zip((pusher.centre, pusher.plane, pusher.radius), found, strict=True):
+            kept.copy_(value)
+        episodes = grounded.states.episodes()
+        labels = grounded.labels(episodes.flatten())
+        places = relations.places(labels)[:, :count].unflatten(0, episodes.shape)
+        visited = labels[:, : relations.axes].unflatten(0, episodes.shape)
+        return {
+            "straightness": contacts.straightness(pusher, *pushes),
+            "room": contacts.room(pusher, places, visited),
+        }
+
+    def follow_pusher(self, wanted: bool) -> bool:
+        """Have the actor do as the pusher says, and return whether it does. If not, silence it."""
+        actor, axes = self.policy.actor, _relations(self).axes
+        first = actor.state_size - self.policy.context.size - axes
+        chosen = torch.eye(actor.state_size, device=self.device)[first : first + axes]
+        follows = wanted and self._make_linear(chosen)
+        _relations(self).pusher.radius.mul_(follows)
+        return follows
 
     def probe(self, share: float) -> None:
         """Set the share of exploring steps that probe an object."""
@@ -122,23 +143,40 @@ class HandController(SACController[PASFGroundedSettings]):
         """Call `Servo.fit`."""
         return Servo(self.trainer).fit(updates, _LOG_DEVIATION)
 
-    @torch.no_grad()
     def make_proportional(self, gain: float) -> bool:
         """Set the actor's weights to a = tanh(gain·(z_g − z)), unless it is too narrow for that."""
-        actor, axes = self.policy.actor, _relations(self).axes
+        actor = self.policy.actor
+        latents = torch.eye(actor.latent_size, device=self.device)
+        gaps = torch.cat([latents * (actor.relative_goal - 1), latents], dim=1)
+        return self._make_linear(gain * gaps[: _relations(self).axes])
+
+    @torch.no_grad()
+    def _make_linear(self, gains: Tensor) -> bool:
+        axes = len(gains)
         if min(self.settings.hidden) < 2 * axes:
             return False
-        latents = torch.eye(actor.latent_size, device=self.device)
-        gaps = torch.cat([latents * (actor.relative_goal - 1), latents], dim=1)[:axes]
-        # Two units an axis, one for each sign, carry the gap through every ReLU.
-        signs = torch.cat([latents[:axes, :axes], -latents[:axes, :axes]])
+        # Two units an axis, one for each sign, carry a number through every ReLU.
+        same = torch.eye(axes, device=self.device)
+        signs = torch.cat([same, -same])
         kept = [torch.eye(2 * axes, device=self.device) for _ in pairwise(self.settings.hidden)]
-        layers = [layer for layer in actor.layers if isinstance(layer, nn.Linear)]
-        for layer, weights in zip(layers, [signs @ gaps, *kept, gain * signs.T], strict=True):
+        layers = [layer for layer in self.policy.actor.layers if isinstance(layer, nn.Linear)]
+        for layer, weights in zip(layers, [signs @ gains, *kept, signs.T], strict=True):
             layer.weight.zero_()[: len(weights), : weights.shape[1]] = weights
             layer.bias.zero_()
         layers[-1].bias[axes:] = _LOG_DEVIATION
         return True
+
+    def _at_contacts(self, later: int) -> tuple[Tensor, Tensor]:
+        """Return the object's labels and the hand's, `later` steps after each move begins."""
+        relations, grounded = _relations(self), _grounded(self)
+        slots, first = self.buffer.aligned_steps(), grounded.states.first
+
+        def places(slots: Tensor) -> Tensor:
+            return relations.places(grounded.labels(slots - first))
+
+        steps, which = contacts.moved(self.buffer, slots, places).nonzero().T
+        hands = grounded.labels(slots[steps] + later - first)[:, : relations.axes]
+        return places(slots + later)[steps, which], hands
 
 
 def _grounded(part: Part[PASFGroundedSettings]) -> GroundedRepresentation:
