@@ -17,6 +17,8 @@ _KEPT = 0.7
 FEWEST = 8
 """Steps that move an object, below which nothing is fitted."""
 _ROUNDS = 20
+_TILT = 0.5
+_END = 0.03
 _SIDES = 16
 _FLATTEST = 0.3
 
@@ -55,7 +57,9 @@ def fit(places: Tensor, hands: Tensor) -> tuple[Tensor, Tensor]:
     return weights, torch.linalg.cholesky(steady).T
 
 
-def fit_disc(places: Tensor, moves: Tensor, hands: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+def fit_disc(
+    places: Tensor, moves: Tensor, hands: Tensor, visited: Tensor
+) -> tuple[Tensor, Tensor, Tensor]:
     """Return a `Pusher`'s centre, plane and radius: a disc moves straight away from the hand.
 
         hand = place·A + b − r·unit(move·A)
@@ -64,6 +68,7 @@ def fit_disc(places: Tensor, moves: Tensor, hands: Tensor) -> tuple[Tensor, Tens
         places: An object's latents after each step that moved it, [steps, 2].
         moves: How they changed.
         hands: The hand's latents after those steps.
+        visited: The hand's latents in all states.
     """
     inputs = torch.cat([places, places.new_ones(len(places), 1)], dim=1)
     centre, trust = fit(places, hands)[0], torch.ones_like(hands[:, :1])
@@ -79,10 +84,20 @@ def fit_disc(places: Tensor, moves: Tensor, hands: Tensor) -> tuple[Tensor, Tens
         left, unexplained = hands - inputs @ from_hands, ways - inputs @ from_ways
         radius = -(trust * left * unexplained).sum() / ((trust * unexplained**2).sum() + 1e-6)
         centre = from_hands + radius * from_ways
+        # A camera shows depth poorly, so a slight tilt against the actions' axes is taken for none.
+        slopes = euclidean(centre[:2].T)
+        level = slopes < _TILT * slopes.topk(2).values[-1]
+        centre[:2] *= ~level
+        centre[2] = torch.where(level, (trust * hands).sum(0) / trust.sum(), centre[2])
     plane = torch.linalg.svd(centre[:2].T, full_matrices=False).U
     # Noise in the directions shrinks r, so it is measured again as a distance.
     apart = euclidean((inputs @ centre - hands) @ plane)[:, None]
-    return centre, plane, (trust * apart).sum() / trust.sum()
+    radius = (trust * apart).sum() / trust.sum()
+    # Where the hand's range ends close by, that is the table, along which it passes over nothing.
+    ends = visited.quantile(visited.new_tensor([_END, 1 - _END]), dim=0) - centre[2]
+    nearer = ends.take_along_dim(ends.abs().argmin(0, keepdim=True), dim=0)[0]
+    centre[2] += nearer * (level & (nearer.abs() < radius))
+    return centre, plane, radius
 
 
 def room(pusher: Pusher, places: Tensor, hands: Tensor) -> float:
@@ -112,7 +127,7 @@ def room(pusher: Pusher, places: Tensor, hands: Tensor) -> float:
 def straightness(pusher: Pusher, places: Tensor, moves: Tensor, hands: Tensor) -> float:
     """Return the cosine of a move with the way from the hand, which a quarter of the moves beat.
 
-    The arguments are `fit_disc`'s. Most moves may be the flicker of a half-hidden object.
+    The arguments are as for `fit_disc`. Most moves may be the flicker of a half-hidden object.
     """
     offsets = places @ pusher.centre[:2] + pusher.centre[2] - hands
     return float(functional.cosine_similarity(offsets, moves @ pusher.centre[:2]).quantile(0.75))

@@ -111,16 +111,16 @@ class HandController(SACController[PASFGroundedSettings]):
         """Measure the objects as discs, and return their `straightness` and their `room`."""
         relations, grounded, count = _relations(self), _grounded(self), _objects(self)
         (before, _), (after, hands) = self._at_contacts(0), self._at_contacts(1)
-        if len(hands) < contacts.FEWEST:
+        if len(hands) < contacts.FEWEST or relations.axes < 2:
             return {"straightness": 0.0, "room": 0.0}
         pusher, pushes = relations.pusher, (after, after - before, hands)
-        found = contacts.fit_disc(*pushes)
-        for kept, value in zip((pusher.centre, pusher.plane, pusher.radius), found, strict=True):
-            kept.copy_(value)
         episodes = grounded.states.episodes()
         labels = grounded.labels(episodes.flatten())
         places = relations.places(labels)[:, :count].unflatten(0, episodes.shape)
         visited = labels[:, : relations.axes].unflatten(0, episodes.shape)
+        found = contacts.fit_disc(*pushes, visited.flatten(0, 1))
+        for kept, value in zip((pusher.centre, pusher.plane, pusher.radius), found, strict=True):
+            kept.copy_(value)
         return {
             "straightness": contacts.straightness(pusher, *pushes),
             "room": contacts.room(pusher, places, visited),
