@@ -27,6 +27,17 @@ def load(reference: str) -> Any:
     return getattr(importlib.import_module(module), name)
 
 
+def load_extra(reference: str, extra: str) -> Any:
+    """Return what `load` does, or say which extra its module needs."""
+    try:
+        return load(reference)
+    except ImportError as error:
+        raise InputError(
+            f"This needs an extra ({error}). Run `pip install 'blockrl[{extra}]'`, or "
+            f"`scripts/setup {extra}` in a clone."
+        ) from None
+
+
 def find_module(name: str, folder: Path) -> Path | None:
     """Return the file or the package in `folder` that holds a module."""
     top = name.partition(".")[0]

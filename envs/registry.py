@@ -6,6 +6,7 @@ from typing import Any
 
 import gymnasium
 
+from blockrl.envs.datasets.settings import NO_ENV, DatasetEnvSettings
 from blockrl.envs.errors import InputError
 from blockrl.envs.loading import load, loading_plugin
 from blockrl.envs.settings import EnvSettings, Kind
@@ -47,6 +48,8 @@ def bundled_name(name: str) -> str | None:
 
 def env_settings_class(name: str, kind: Kind) -> type[EnvSettings]:
     """Return the settings of a bundled environment, or else of a user's one of this kind."""
+    if name == NO_ENV:
+        return DatasetEnvSettings
     short = bundled_name(name)
     reference = ENVIRONMENTS[short].settings if short else _USER_SETTINGS[kind]
     settings: type[EnvSettings] = load(f"blockrl.envs.{reference}")

@@ -10,6 +10,7 @@ from pydantic import BaseModel, ConfigDict, ValidationInfo, field_validator
 from blockrl.envs.numerals import read_number, settle
 
 Kind = Literal["discrete", "goal"]
+ONE_ROBOT = "With env.instances=1 and one training domain, a run plays in one process."
 
 
 class Settings(BaseModel):
@@ -65,6 +66,11 @@ class EnvSettings(Settings):
 
     name: str
     """A bundled environment, a Gymnasium id, `module:Id-v0` or `module:callable`."""
+
+    @property
+    def one_robot(self) -> bool:
+        """Whether a run must play in one instance, in one process."""
+        return False
 
     def anchored(self, folder: Path) -> Self:
         """Return a copy whose relative paths are made absolute, from `folder`."""

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from blockrl.envs.errors import InputError
+from blockrl.envs.goal.connection import keeping
 from blockrl.platform.display import Display
 from blockrl.platform.launch import Console, start_run
 from blockrl.platform.runs.addresses import new_storage
@@ -34,6 +35,7 @@ class Run:
     """`progress.csv`: a row an iteration."""
 
 
+@keeping()
 def train(
     algo: str | Path,
     env: str | None = None,
@@ -45,7 +47,7 @@ def train(
     """Train a run, as `blockrl train` does.
 
     Args:
-        algo: A method's name. With no `env`, a spec file.
+        algo: A method's name. With no `env` and no `data.path`, a spec file.
         env: A bundled environment, a Gymnasium id, `module:Id-v0` or `module:callable`.
         overrides: Settings by dotted key, such as `{"env.horizon": 40}`.
         out: The run's folder or `s3://` address. Left out: a new folder in `runs/`.

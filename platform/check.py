@@ -14,6 +14,8 @@ from blockrl.algorithms.core.devices import GPU_REMEDY, gpu_fault
 from blockrl.algorithms.core.method import Cost
 from blockrl.algorithms.core.plain import PlainRun
 from blockrl.algorithms.registry import find_algorithm
+from blockrl.envs.datasets.audit import logs_sheet
+from blockrl.envs.datasets.logs import Logs
 from blockrl.envs.errors import InputError
 from blockrl.envs.findings import Finding
 from blockrl.envs.goal.contact_sheet import contact_sheet
@@ -21,6 +23,7 @@ from blockrl.envs.registry import env_settings_class
 from blockrl.platform.cluster.gpus import unused_gpu
 from blockrl.platform.cluster.jobs import lasting_folder
 from blockrl.platform.gate import inspect
+from blockrl.platform.origin import check_origin
 from blockrl.platform.runs.addresses import output_file
 from blockrl.platform.runs.files import write_atomically
 from blockrl.platform.spec.resolve import Spec
@@ -50,9 +53,16 @@ def check_spec(spec: Spec, sheet: Path) -> Iterator[Finding]:
             observations, actions = task.task_spec.spaces()
             yield Finding("ok", f"The spaces fit {problem.algo.name}: {observations}, {actions}.")
             yield from findings
-            if env.kind == "goal":
+            if spec.origin:
+                check_origin(spec.origin, problem)
+                yield Finding("ok", f"The weights of {spec.origin} fit.")
+            if data := getattr(problem.algo, "data", None):
+                yield _save_sheet(
+                    logs_sheet(Logs(data, task.task_spec)), sheet, "Recorded episodes"
+                )
+            elif env.kind == "goal":
                 with suppress(InputError):  # The audit has met it too, and has said what it is.
-                    yield _save_sheet(contact_sheet(task), sheet)
+                    yield _save_sheet(contact_sheet(task), sheet, "Starts, goals and looks")
             estimate = find_algorithm(problem.algo.name).method().estimate
             if estimate is None:
                 yield Finding("skipped", "Time, memory and disk: the method has no estimate.")
@@ -65,12 +75,12 @@ def check_spec(spec: Spec, sheet: Path) -> Iterator[Finding]:
         yield Finding("error", str(error))
 
 
-def _save_sheet(picture: bytes, file: Path) -> Finding:
+def _save_sheet(picture: bytes, file: Path, what: str) -> Finding:
     try:
         write_atomically({(file := output_file(file)): picture})
     except (InputError, OSError) as error:
         return Finding("warning", f"The contact sheet was not saved: {error}", "Set --sheet.")
-    return Finding("ok", f"Starts, goals and looks, as the learner sees them: {file}")
+    return Finding("ok", f"{what}, as the learner sees them: {file}")
 
 
 def _rendering() -> Finding:

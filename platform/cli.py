@@ -6,6 +6,7 @@ import sys
 import traceback
 from collections.abc import Iterator
 from contextlib import ExitStack, redirect_stdout
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
@@ -16,6 +17,7 @@ from blockrl.algorithms.plugins import import_plugins
 from blockrl.algorithms.registry import find_algorithm
 from blockrl.envs.errors import InputError
 from blockrl.envs.findings import Finding
+from blockrl.envs.goal.connection import keeping
 from blockrl.platform import listing
 from blockrl.platform.cluster.allocation import allocate
 from blockrl.platform.display import terminal
@@ -24,6 +26,7 @@ from blockrl.platform.printing import pairs, print_run, print_sweep, print_table
 from blockrl.platform.runs.addresses import (
     new_storage,
     output_file,
+    output_folder,
     sheet_file,
     storage_for,
     storage_to_read,
@@ -31,7 +34,7 @@ from blockrl.platform.runs.addresses import (
 from blockrl.platform.runs.files import SWEEP_RECORD
 from blockrl.platform.runs.trust import import_asked_for
 from blockrl.platform.spec.grid import refuse_bare_lists
-from blockrl.platform.spec.raw import RawSpec, spec_from_file, spec_from_names
+from blockrl.platform.spec.raw import RawSpec, spec_from_file, spec_from_names, with_a_method
 from blockrl.platform.spec.resolve import resolve
 from blockrl.platform.spec.syntax import parse_overrides
 from blockrl.platform.sweep.folder import SweepRecord
@@ -69,15 +72,44 @@ def _options(
 
 
 @app.command()
-def train(words: Words, out: Out = None) -> None:
+def train(
+    words: Words,
+    out: Out = None,
+    origin: Annotated[
+        str | None, typer.Option("--from", metavar="RUN", help="Start from this run's weights.")
+    ] = None,
+) -> None:
     """Train one run."""
     console = _console()
     raw = _raw_spec(words)
+    if origin is not None:
+        raw = replace(raw, overrides={**raw.overrides, "from": origin})
     with redirect_stdout(sys.stderr):
         spec = resolve(raw, complete=True)
     storage = new_storage(out, raw.name)
     start_run(spec, storage, console)
     print_run(storage)
+
+
+@app.command()
+def record(
+    words: Annotated[list[str], typer.Argument(metavar="([ALGO] ENV | SPEC) [KEY=VALUE]...")],
+    episodes: Annotated[int, typer.Option(min=1, max=10**7, help="How many.")],
+    out: Annotated[Path, typer.Option(metavar="DIR", help="A new folder.")],
+    policy: Annotated[
+        str | None, typer.Option(metavar="RUN", help="Who plays. [default: random play]")
+    ] = None,
+) -> None:
+    """Write episodes of an environment's first training domain as a Minari dataset."""
+    with redirect_stdout(sys.stderr):
+        problem = resolve(_raw_spec(with_a_method(words)), complete=True).problem
+        from blockrl.platform import recording
+
+        player = None if policy is None else recording.player(storage_to_read(policy))
+        steps = recording.record(
+            problem, episodes, folder := output_folder(out), player, terminal()
+        )
+    print_values({"dataset": str(folder), "episodes": episodes, "steps": steps})
 
 
 @app.command()
@@ -258,7 +290,8 @@ def main(arguments: list[str] | None = None) -> None:
     """Run a command. Exit with 0 when done, 2 for bad input and 1 for a failed run."""
     command = typer.main.get_command(app)
     try:
-        command.main(arguments, prog_name="blockrl")
+        with keeping():
+            command.main(arguments, prog_name="blockrl")
     except InputError as error:
         print(f"error: {error}", file=sys.stderr)
         sys.exit(2)

@@ -5,6 +5,8 @@ from dataclasses import replace
 
 from blockrl.algorithms.core.problem import Problem
 from blockrl.envs import probes
+from blockrl.envs.datasets.audit import audit as audit_logs
+from blockrl.envs.datasets.logs import Logs, open_dataset
 from blockrl.envs.errors import InputError
 from blockrl.envs.findings import SEEDING, Finding
 from blockrl.envs.loading import UserEnvSettings, load
@@ -15,6 +17,7 @@ from blockrl.platform.trackers.feeds import require_extras
 
 _NEEDS = {"eta", "image_size"}
 """The settings of a method that an audit holds the environment to."""
+_AUDITED = {*_NEEDS, "data"}
 
 
 def check_inputs(spec: Spec) -> None:
@@ -22,6 +25,8 @@ def check_inputs(spec: Spec) -> None:
     connection.check_address()
     require_extras(spec.log)
     spec.problem.env.check()
+    if data := getattr(spec.problem.algo, "data", None):
+        open_dataset(data.path)
     if not connection.joins_a_cluster():
         spec.problem.env.check_machine()
 
@@ -29,7 +34,10 @@ def check_inputs(spec: Spec) -> None:
 def inspect(problem: Problem) -> tuple[EnvSettings, list[Finding]]:
     """Play a few episodes, and return the `env` section as it will work, and the findings."""
     env, findings, wrapper = problem.env, [], None
-    if isinstance(env, UserEnvSettings):
+    if data := getattr(problem.algo, "data", None):  # An environment then only scores.
+        with env.opened() as task:
+            return env, [*task.task_spec.findings, *audit_logs(Logs(data, task.task_spec))]
+    if isinstance(env, UserEnvSettings) and not env.one_robot:
         with env.make_first() as first:
             wrapper = probes.remembering_wrapper(first)
             if not getattr(env, "scene", False):  # A scene plays on past its time limit.
@@ -66,7 +74,7 @@ def admit(specs: Sequence[Spec], say: Callable[[str], None]) -> list[tuple[Spec,
     admitted, crashes = [], {}
     for spec in specs:
         problem = spec.problem
-        key = repr((problem.env, problem.algo.name, problem.algo.model_dump(include=_NEEDS)))
+        key = repr((problem.env, problem.algo.name, problem.algo.model_dump(include=_AUDITED)))
         if key not in seen:
             check_inputs(spec)
             said = {warning for _, warnings in seen.values() for warning in warnings}
@@ -80,13 +88,19 @@ def admit(specs: Sequence[Spec], say: Callable[[str], None]) -> list[tuple[Spec,
                 if warning not in said:
                     say(f"warning: {warning}")
         env, warnings = seen[key]
-        admitted.append((replace(spec, problem=replace(problem, env=env)), warnings))
+        if spec.origin and key not in crashes:
+            load("blockrl.platform.origin:check_origin")(spec.origin, problem)
+        resources = spec.resources.model_copy(update={"runners": 0} if env.one_robot else {})
+        problem = replace(problem, env=env)
+        admitted.append((replace(spec, problem=problem, resources=resources), warnings))
     if crashes and len(crashes) == len(seen):
         raise next(iter(crashes.values()))
     return admitted
 
 
 def _admit(problem: Problem, say: Callable[[str], None]) -> tuple[EnvSettings, list[Finding]]:
+    if getattr(problem.algo, "data", None):
+        return problem.env, [found for found in inspect(problem)[1] if found.level == "warning"]
     if not isinstance(problem.env, UserEnvSettings) or not problem.env.audit:
         return problem.env, []
     try:

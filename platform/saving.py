@@ -83,7 +83,7 @@ class Saver:
         else:
             due = now - self._saved_at >= _CHECKPOINT_EVERY_S
         least = 0.0 if config.num_env_runners or config.num_learners else _SHORT_ITERATION_S
-        if due:
+        if due or self._algorithm.workers.failure:
             self.save("running")
         elif now - self._held_at >= max(self._standby_cost / _STANDBY_SHARE, least):
             earlier = self._standby.learner if self._standby else None

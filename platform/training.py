@@ -10,9 +10,11 @@ from typing import TypeVar
 from blockrl.algorithms.core.rllib.algorithm import MethodAlgorithm, algorithm_class
 from blockrl.algorithms.core.rllib.config import MethodConfig
 from blockrl.algorithms.core.rllib.failures import LearnerLostError
+from blockrl.algorithms.core.trainer import Trainer
 from blockrl.algorithms.core.verdict import judge
 from blockrl.platform.cluster.allocation import Allocation
 from blockrl.platform.cluster.connection import explaining_waits, free_resources
+from blockrl.platform.origin import read_origin
 from blockrl.platform.runs.files import write_atomically
 from blockrl.platform.runs.folder import RunFolder
 from blockrl.platform.runs.progress_log import Row
@@ -156,6 +158,10 @@ class Training:
         notes = [str(found) for found in findings if found.level == "ok"]
         for note in notes:
             self._say(f"note: {note}")
+        if self._spec.origin and not self._saver.saved_iteration:
+            origin = read_origin(self._spec.origin)
+            algorithm.workers.learn(Trainer.adopt, origin.state)
+            self._saver.publish("running", **{"from": origin.record})
         self._saver.publish("running", resources=asdict(self._allocation), notes=notes)
         if self._spec.log and not self._feeds:
             if "tracking_id" not in self._folder.read_summary():
@@ -179,6 +185,8 @@ class Training:
 
     def _finish(self, algorithm: MethodAlgorithm) -> None:
         self._started().save("running")
+        if algorithm.workers.failure:
+            raise algorithm.workers.failure
         score = algorithm.evaluate()
         self._write_diagnostics(algorithm)
         workers, spec = algorithm.workers, self._spec

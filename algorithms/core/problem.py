@@ -10,6 +10,7 @@ import gymnasium
 from blockrl.algorithms.core.settings import AlgoSettings, PresetName, Stop
 from blockrl.algorithms.plugins import import_plugins, plugin_modules
 from blockrl.algorithms.registry import find_algorithm
+from blockrl.envs.datasets.settings import NO_ENV, DataSettings
 from blockrl.envs.errors import InputError, suggest
 from blockrl.envs.loading import find_module
 from blockrl.envs.registry import ENVIRONMENTS, bundled_name, env_settings_class, installed_task
@@ -51,13 +52,15 @@ def resolve_problem(
     folder = folder or Path.cwd()
     algo = {**algo, "module_dir": import_plugins(algo, folder)}
     env = _with_installed_task(env)
+    if algo.get("data") is not None:
+        algo, env = _with_data(algo, env, folder)
     env_name = str(env["name"])
     algo_class, env_class = settings_classes(str(algo["name"]), env_name)
     env_settings = validate(env_class, {**env, "name": bundled_name(env_name) or env_name}, "env")
     env_settings = env_settings.anchored(folder).seeded(seed)
     if complete:
         env_settings = env_settings.completed(folder)
-    defaults = algo_class.preset(preset, env_settings)
+    defaults = algo_class.preset_given(preset, env_settings, algo)
     settings = validate(algo_class, {**defaults.algo, **algo}, "algo")
     settings.check(env_settings)
     limits = validate(Stop, stop or {}, "stop")
@@ -69,7 +72,7 @@ def settings_classes(algo: str, env: str) -> tuple[type[AlgoSettings], type[EnvS
     """Return the settings of a method and an environment that go together."""
     algo_class = find_algorithm(algo).settings()
     env = installed_task(env).get("name", env)
-    if not bundled_name(env) and ":" not in env and env not in gymnasium.registry:
+    if env != NO_ENV and not bundled_name(env) and ":" not in env and env not in gymnasium.registry:
         raise InputError(
             f"Unknown environment {env!r}. {suggest(env, ENVIRONMENTS)} "
             "For your own, give a Gymnasium id, module:Id-v0 or module:callable."
@@ -80,6 +83,16 @@ def settings_classes(algo: str, env: str) -> tuple[type[AlgoSettings], type[EnvS
         fitting = [other for other in ENVIRONMENTS if env_settings_class(other, kind).kind == kind]
         raise InputError(f"{algo} cannot train on {env}. It trains on: {', '.join(fitting)}.")
     return algo_class, env_class
+
+
+def _with_data(
+    algo: Mapping[str, Any], env: Mapping[str, Any], folder: Path
+) -> tuple[Mapping[str, Any], Mapping[str, Any]]:
+    """Return both sections. With no environment, it is the dataset that has the spaces."""
+    if "data" not in find_algorithm(str(algo["name"])).settings().model_fields:
+        raise InputError(f"data.path: {algo['name']} cannot learn from logs. Use pasf-grounded.")
+    data = validate(DataSettings, algo["data"], "data").anchored(folder)
+    return {**algo, "data": data}, {**env, "data": data} if env["name"] == NO_ENV else env
 
 
 def _with_installed_task(env: Mapping[str, Any]) -> Mapping[str, Any]:

@@ -62,6 +62,11 @@ class AlgoSettings(Settings):
         """Return the preset's values for this environment."""
         raise NotImplementedError
 
+    @classmethod
+    def preset_given(cls, name: PresetName, env: EnvSettings, given: Mapping[str, Any]) -> Preset:
+        """Return `preset`, for a method whose values also follow the settings that are given."""
+        return cls.preset(name, env)
+
     def check(self, env: EnvSettings) -> None:
         """Raise `InputError` if these settings do not suit `env`. Runs before Ray starts."""
 

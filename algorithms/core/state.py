@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 _VALUES = (Tensor, np.ndarray, np.number, bool, int, float, str, list, dict)
 
@@ -50,3 +50,19 @@ class Stateful:
                 own.detach().copy_(saved)
             else:
                 setattr(self, name, saved.to(own.device) if isinstance(own, Tensor) else saved)
+
+    def adopt(self, state: dict[str, Any]) -> None:
+        """Take the weights of those networks in another run's state that have the same shapes."""
+        for name, own in vars(self).items():
+            if name.startswith("_") or name in self._given:
+                continue
+            if isinstance(own, Stateful):
+                own.adopt(state.get(name, {}))
+            elif isinstance(own, nn.Module) and _shapes(own.state_dict()) == _shapes(
+                state.get(name)
+            ):
+                own.load_state_dict(state[name])
+
+
+def _shapes(weights: dict[str, Tensor] | None) -> dict[str, torch.Size] | None:
+    return None if weights is None else {name: tensor.shape for name, tensor in weights.items()}

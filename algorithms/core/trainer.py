@@ -83,6 +83,10 @@ class Trainer(Stateful, Generic[S, F]):
                 raise DivergedError(f"The weights {name} became NaN. {_REMEDY}")
         return snapshot
 
+    def adopt(self, state: dict[str, Any]) -> None:
+        """Start from another run's weights."""
+        super().adopt(state)
+
     def call(self, key: Key, call: LearnerCall[R]) -> R:
         """Run a method on the streams that `key` names, and stop if a `loss/…` is not finite."""
         self.rng = stream(key)

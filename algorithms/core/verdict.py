@@ -82,7 +82,7 @@ def _discrete_shortfall(score: Score, task_spec: Any) -> str | None:
 
 def _likeliest_cause(problem: Problem, preset: PresetName, warnings: Sequence[str]) -> str:
     settings = problem.algo
-    usual = settings.preset(preset, problem.env)
+    usual = settings.preset_given(preset, problem.env, vars(settings))
     for name, value in settings:
         default = usual.algo.get(name, type(settings).model_fields[name].default)
         if (

@@ -1,5 +1,6 @@
 """What a method's `training_step` works with: rollout workers, a learner, and counts."""
 
+import math
 import time
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -63,6 +64,8 @@ class Progress:
     env_steps: int = 0
     finished: bool = False
     """Set by a method that has nothing left to do, whatever the budget."""
+    owing: bool = False
+    """Set by a method that has yet to learn from some steps. Only `stop.iterations` ends it."""
     planned_iterations: int | None = None
     """Set by a method that knows its length, for the progress bar."""
     notes: dict[str, Any] = field(default_factory=dict)
@@ -75,6 +78,8 @@ class Progress:
         share = stop.share_spent(
             {"episodes": self.episodes, "env_steps": self.env_steps, "iterations": self.iteration}
         )
+        if self.owing and self.iteration < (stop.iterations or math.inf):
+            share = min(share, 0.99)
         if self.planned_iterations:
             share = max(share, min(self.iteration / self.planned_iterations, 0.99))
         return 1.0 if self.finished else share
@@ -97,6 +102,8 @@ class Workers(Evaluator[S, F]):
         self.progress = Progress()
         self.files: dict[str, bytes] = {}
         """Diagnostics by file name, for the run folder's `diagnostics/`."""
+        self.failure: Exception | None = None
+        """An error that cut this iteration short. The run is saved, and the next one raises it."""
         self._call = call
         self._calls: Counter[str] = Counter()
         self._seconds = {"time/sampling_s": 0.0, "time/learning_s": 0.0}
@@ -106,11 +113,13 @@ class Workers(Evaluator[S, F]):
         snapshot: Snapshot = self._call((), LearnerCall(Trainer.snapshot))
         return snapshot
 
-    def sample(self, requests: Sequence[RolloutRequest]) -> list[Arrays]:
-        """Collect data for the learner with its current policy, and count it."""
+    def sample(
+        self, requests: Sequence[RolloutRequest], policy: Snapshot | None = None
+    ) -> list[Arrays]:
+        """Collect data for the learner, with its current policy or an earlier one, and count it."""
         started, key = time.perf_counter(), self.key("sample")
         results = self._run_requests(
-            self.snapshot(), [(request, (*key, i)) for i, request in enumerate(requests)]
+            policy or self.snapshot(), [(request, (*key, i)) for i, request in enumerate(requests)]
         )
         self.progress.episodes += sum(int(result["episodes"]) for result in results)
         self.progress.env_steps += sum(int(result["env_steps"]) for result in results)
@@ -137,6 +146,8 @@ class Workers(Evaluator[S, F]):
 
     def iterate(self, training_step: Callable[[Any], dict[str, float]]) -> dict[str, float]:
         """Run one iteration, and return its metrics with the run's counts."""
+        if self.failure:
+            raise self.failure
         self._calls.clear()
         self._seconds = dict.fromkeys(self._seconds, 0.0)
         metrics = training_step(self)

@@ -8,8 +8,16 @@ from torch import Tensor
 from blockrl.algorithms.goal.context import push
 from blockrl.algorithms.goal.policy import GoalPolicy
 from blockrl.algorithms.goal.relations import Detours
-from blockrl.envs.goal.contract import Frames, GoalEpisodes
-from blockrl.envs.goal.rollouts import Actions, Behaviour, Controller
+from blockrl.envs.goal.contract import Frames, GoalEpisodes, GoalTaskSpec
+from blockrl.envs.goal.rollouts import Actions, Behaviour, Controller, replaying
+
+
+def at_random(
+    rng: np.random.Generator, task_spec: GoalTaskSpec, count: int, hold: int
+) -> Behaviour:
+    """Return the behaviour that takes uniform actions, each for `hold` steps."""
+    drawn = rng.uniform(-1, 1, (task_spec.horizon, count, len(task_spec.action_low)))
+    return replaying(drawn.astype(np.float32)[np.arange(task_spec.horizon) // hold].swapaxes(0, 1))
 
 
 def towards(

@@ -7,7 +7,7 @@ import torch
 
 from blockrl.algorithms.core.collector import Collector
 from blockrl.algorithms.core.policy import Arrays
-from blockrl.algorithms.goal.behaviours import towards
+from blockrl.algorithms.goal.behaviours import at_random, towards
 from blockrl.algorithms.goal.plan import learning_domains
 from blockrl.algorithms.goal.policy import GoalPolicy
 from blockrl.algorithms.goal.relations import Detours
@@ -74,10 +74,7 @@ class GoalCollector(Collector[GoalSettings, GoalTask]):
     def do_nothing(self, policy: GoalPolicy, _: object, *, domain: str, seeds: list[int]) -> Arrays:
         """Return the final distances under the action that is nearest to zero."""
         task_spec = self.task.task_spec
-        low, high = np.array(task_spec.action_low), np.array(task_spec.action_high)
-        span = np.where(high > low, high - low, 1.0)
-        still = 2 * (np.clip(0.0, low, high) - low) / span - 1
-        actions = np.tile(still.astype(np.float32), (len(seeds), task_spec.horizon, 1))
+        actions = np.tile(task_spec.still(), (len(seeds), task_spec.horizon, 1))
         return _outcome(play(self.task, domain, seeds, replaying(actions), task_spec.horizon, 0))
 
     def play_at_random(
@@ -109,11 +106,10 @@ class GoalCollector(Collector[GoalSettings, GoalTask]):
         random: bool,
         count: int,
     ) -> Behaviour:
-        task_spec, hold = self.task.task_spec, self.settings.warmup_hold
-        shape = (task_spec.horizon, count, len(task_spec.action_low))
+        task_spec = self.task.task_spec
         if random:
-            drawn = rng.uniform(-1, 1, shape).astype(np.float32)
-            return replaying(drawn[np.arange(task_spec.horizon) // hold].swapaxes(0, 1))
+            return at_random(rng, task_spec, count, self.settings.warmup_hold)
+        shape = (task_spec.horizon, count, len(task_spec.action_low))
         noise, relations = rng.standard_normal(shape, dtype=np.float32), policy.actor.relations
         detours = Detours(relations, rng, task_spec.horizon, count) if relations else None
         return towards(policy, count, goals, noise, detours)

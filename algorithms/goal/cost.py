@@ -30,7 +30,7 @@ class CostModel:
         sample = Round(episodes, min(self._epoch.aligned, 1), episodes * layout.horizon)
         collect(workers, sample, random=True)  # Untimed: it makes the environments.
         before = workers.progress.env_steps
-        self._step = _seconds(lambda: collect(workers, sample)) / (
+        self._step = seconds_of(lambda: collect(workers, sample)) / (
             workers.progress.env_steps - before
         )
         self.frames_now = min(workers.progress.env_steps, layout.domains * layout.replay_steps)
@@ -43,11 +43,13 @@ class CostModel:
     def each(self, fit: Callable[..., object], *args: object, count: int = _TIMED_UPDATES) -> float:
         """Return the seconds of one of `fit`'s updates on the learner, in a round of `count`."""
         self._workers.learn(fit, 1, *args)
-        return _seconds(lambda: self._workers.learn(fit, count, *args)) / count
+        return seconds_of(lambda: self._workers.learn(fit, count, *args)) / count
 
     def refresh(self, skewed: bool) -> float:
         """Return the seconds that new latents take, a frame."""
-        return _seconds(lambda: self._workers.learn(GoalTrainer.refresh, skewed)) / self.frames_now
+        return (
+            seconds_of(lambda: self._workers.learn(GoalTrainer.refresh, skewed)) / self.frames_now
+        )
 
     def cost(self, learning: float) -> Cost:
         """Return the run's cost, given the seconds that its updates will take."""
@@ -82,7 +84,8 @@ class CostModel:
         return max(min(counts, default=1), 1)
 
 
-def _seconds(work: Callable[[], object]) -> float:
+def seconds_of(work: Callable[[], object]) -> float:
+    """Return how long it takes."""
     started = time.perf_counter()
     work()
     return time.perf_counter() - started

@@ -9,6 +9,7 @@ from contextlib import contextmanager
 import torch
 from torch import Generator, Tensor
 
+from blockrl.algorithms.core.background import stop_if_cancelled
 from blockrl.algorithms.goal.sac import Terms
 
 _EAGER_STEPS = 3
@@ -39,6 +40,7 @@ def repeat(update: Callable[[], Terms], count: int, graphed: Generator | None = 
         _keep_heap()
         with _denormals_flushed():
             for _ in range(count):
+                stop_if_cancelled()
                 step()
     return dict(zip(names, totals[0] / count, strict=True)) if count else {}
 

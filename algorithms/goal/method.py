@@ -31,7 +31,9 @@ def vary(method: Method, **changes: Any) -> Method:
     if isinstance(parts := method.trainer, GoalParts):
         own = {at.name: changes.pop(at.name) for at in fields(parts) if at.name in changes}
         parts = changes.setdefault("trainer", replace(parts, **own))
-        if method.collector in (GoalCollector, PrivilegedCollector):
+        if parts.reward.privileged != issubclass(method.collector, PrivilegedCollector) and (
+            method.collector.__module__.startswith("blockrl.")
+        ):
             fitting = PrivilegedCollector if parts.reward.privileged else GoalCollector
             changes.setdefault("collector", fitting)
     return replace(method, **changes)

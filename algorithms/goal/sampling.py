@@ -1,5 +1,6 @@
 """One round of sampling: requests to the runners, episodes to the learner."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -24,12 +25,27 @@ _DRIFT_WARNING = (
 )
 
 
-def warm_up(workers: GoalWorkers) -> None:
-    """Fill the buffers with random play."""
+def warm_up(workers: GoalWorkers, most: float = math.inf) -> None:
+    """Fill the buffers with random play, of about `most` steps if it would otherwise be more."""
     workers.progress.warnings += [
         str(f) for f in workers.task_spec.findings if f.level == "warning"
     ]
-    collect(workers, plan_round(workers.settings, workers.task_spec, warmup=True), random=True)
+    plan = plan_round(workers.settings, workers.task_spec, warmup=True, most=most)
+    collect(workers, plan, random=True)
+
+
+def steps_left(workers: GoalWorkers) -> float:
+    """Return the environment steps that the budget still allows."""
+    stop, progress = workers.stop, workers.progress
+    by_episodes = ((stop.episodes or math.inf) - progress.episodes) * workers.task_spec.horizon
+    return max(min((stop.env_steps or math.inf) - progress.env_steps, by_episodes), 0)
+
+
+def warmup_steps(workers: GoalWorkers) -> float:
+    """Return the warm-up's steps, or half of a budget that would leave no epoch after it."""
+    usual = plan_round(workers.settings, workers.task_spec, warmup=True).steps
+    left = steps_left(workers)
+    return usual if usual < left else left / 2
 
 
 def collect(workers: GoalWorkers, plan: Round | None = None, *, random: bool = False) -> Metrics:

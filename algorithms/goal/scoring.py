@@ -17,6 +17,8 @@ from blockrl.envs.goal.contract import SPLITS, GoalTaskSpec
 GoalEvaluator = Evaluator[Any, GoalTaskSpec]
 Latents = NDArray[np.float32]
 
+_GOAL_EPISODES, _LONE_STATES = 2, 3
+
 
 @dataclass(frozen=True)
 class Evaluation:
@@ -72,6 +74,10 @@ def evaluate_domains(
     """Play the same episodes in every domain, and encode the same states."""
     names = domain_names(evaluator.task_spec)
     groups = in_lockstep(scoring_seeds(evaluator, episodes))
+    if evaluator.task_spec.goals_from_play:
+        random_distance(evaluator, _GOAL_EPISODES)
+    if evaluator.task_spec.one_robot and len(names) == 1:
+        states = min(states, _LONE_STATES)  # Each takes a reset, and there is nothing to compare.
     requests = [
         RolloutRequest(GoalCollector.do_nothing, domain=names[0], seeds=seeds) for seeds in groups
     ]

@@ -8,6 +8,7 @@ from pydantic import Field, field_validator
 from blockrl.algorithms.core.settings import AlgoSettings, Preset, PresetName
 from blockrl.algorithms.goal.presets import goal_preset
 from blockrl.algorithms.registry import find_encoder
+from blockrl.envs.datasets.settings import DataSettings
 from blockrl.envs.errors import InputError
 from blockrl.envs.settings import EnvSettings
 
@@ -103,6 +104,11 @@ class GoalSettings(AlgoSettings):
                 f"algo.train_on is {self.train_on!r}, but there is no such domain. "
                 f"Add one to env.domains.{self.train_on}."
             )
+
+    @property
+    def logs(self) -> DataSettings | None:
+        """The recorded episodes that it learns from, in place of an environment."""
+        return getattr(self, "data", None)
 
     def alignment(self) -> Alignment:
         """Return the method's aligned sampling: none, unless it says otherwise."""

@@ -103,7 +103,7 @@ def fit_disc(
 def room(pusher: Pusher, places: Tensor, hands: Tensor) -> float:
     """Return the share of the way round the objects that lies within the hand's range.
 
-    It is 0 if they rest along a line, as a door's handle does, or a ball that is seen from the side.
+    It is 0 if they rest along a line, as a ball does that is seen from the side.
 
     Args:
         pusher: Fitted.

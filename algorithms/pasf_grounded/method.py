@@ -13,9 +13,11 @@ from blockrl.algorithms.goal import diagnostics
 from blockrl.algorithms.goal.cost import CostModel
 from blockrl.algorithms.goal.hindsight import SkewedGoals
 from blockrl.algorithms.goal.method import goal_method
-from blockrl.algorithms.goal.plan import plan_round
-from blockrl.algorithms.goal.sampling import collect, warm_up
+from blockrl.algorithms.goal.plan import learning_domains, plan_round
+from blockrl.algorithms.goal.sampling import collect, steps_left, warm_up, warmup_steps
 from blockrl.algorithms.goal.trainer import GoalParts, GoalTrainer
+from blockrl.algorithms.pasf_grounded import logs, robot, scoring
+from blockrl.algorithms.pasf_grounded.collector import GroundedCollector
 from blockrl.algorithms.pasf_grounded.corruptions import Corrupted
 from blockrl.algorithms.pasf_grounded.format_1 import method as format_1
 from blockrl.algorithms.pasf_grounded.parts import ContactGoals, HandController, ObjectReward
@@ -25,7 +27,7 @@ from blockrl.envs.goal.contract import GoalTaskSpec
 
 GroundedWorkers = Workers[PASFGroundedSettings, GoalTaskSpec]
 
-_LEAST_BACKGROUND = 0.02
+_LEAST_BACKGROUND, _LEAST_STILL = 0.02, 0.3
 _LEAST_EXPLAINED = 0.45
 _LEAST_STRAIGHTNESS, _LEAST_ROOM = 0.7, 0.9
 _HALVED = 6
@@ -49,6 +51,10 @@ _NO_BACKGROUND = (
     "The training domains show the same pixels, so there is no background to paste over, and the "
     "policy may fail in new ones. List two or more that differ under env.domains.train."
 )
+_NOT_STILL = (
+    "There is one look, and only {:.0%} of its picture stays still, so the robot can hardly be "
+    "told from the scenery. The policy may fail in another room. Fix the camera in place."
+)
 _NO_SPEED = (
     "Sums of actions explain only {:.0%} of the motion that the encoder sees, as under torques, so "
     "its latents measure closeness in time instead. The policy then needs to see speeds: set "
@@ -58,29 +64,54 @@ _NO_SPEED = (
 
 
 def training_step(workers: GroundedWorkers) -> Metrics:
-    """One epoch: explore and play aligned sequences, tune the encoders, and train the actor."""
-    settings, learn, epoch = workers.settings, workers.learn, workers.progress.iteration
+    """One epoch: get more episodes, tune the encoders, and train the actor."""
+    settings, epoch = workers.settings, workers.progress.iteration
     if settings.encoder == "keypoints":
         return format_1.training_step(workers)
-    metrics = ground(workers) if epoch == 0 else {}
-    # Only SAC learns from episodes that are not aligned.
-    by_sac = workers.progress.notes["controller"] == "sac"
-    metrics |= collect(workers, plan_round(settings, workers.task_spec, all_aligned=not by_sac))
-    updates, terms = _encoder_updates(settings, epoch), [workers.progress.notes["metric"], "anchor"]
-    metrics |= learn(Grounded.fit_teacher, math.ceil(_TUNED * updates), settings.tuning_lr, terms)
+    if workers.task_spec.one_robot and not settings.data:
+        metrics = robot.iterate(
+            workers, lambda own: ({} if own else ground(workers)) | _fit(workers, own)
+        )
+        return metrics if workers.failure else metrics | scoring.monitor(workers)
+    metrics = Metrics()
+    if epoch == 0:
+        _gather(workers, first=True)
+        metrics = ground(workers)
+    return metrics | _gather(workers) | _fit(workers, epoch) | scoring.monitor(workers)
+
+
+def _gather(workers: GroundedWorkers, *, first: bool = False) -> Metrics:
+    settings = workers.settings
+    if settings.data:
+        logs.read(workers, settings.warmup_steps if first else settings.epoch_steps)
+    elif first:
+        warm_up(workers, warmup_steps(workers))
+    else:
+        # Only SAC learns from episodes that are not aligned.
+        by_law, most = workers.progress.notes["controller"] != "sac", steps_left(workers)
+        plan = plan_round(settings, workers.task_spec, all_aligned=by_law, most=most)
+        return collect(workers, plan)
+    return {}
+
+
+def _fit(workers: GroundedWorkers, epoch: int) -> Metrics:
+    settings, learn, notes = workers.settings, workers.learn, workers.progress.notes
+    updates, terms = _encoder_updates(settings, epoch), [notes["metric"], "anchor"]
+    metrics = learn(Grounded.fit_teacher, math.ceil(_TUNED * updates), settings.tuning_lr, terms)
     metrics |= learn(Grounded.fit_student, updates)
-    if by_sac:
+    if notes["controller"] == "sac":
         learn(Grounded.refresh_oldest, _REFRESHED * updates)
     metrics |= _fit_actor(workers, (epoch + 1) * settings.epoch_steps)
-    return metrics | learn(SkewedGoals.skew_spread) | diagnostics.monitor(workers)
+    return metrics | learn(SkewedGoals.skew_spread)
 
 
 def ground(workers: GroundedWorkers) -> Metrics:
-    """Learn the latents and a first policy from random play, as far as the assumptions hold."""
+    """Learn the latents and a first policy from the warm-up, as far as the assumptions hold."""
     settings, learn, notes = workers.settings, workers.learn, workers.progress.notes
-    warm_up(workers)
     agreement, background = learn(Grounded.fit_matte)
-    if background < _LEAST_BACKGROUND:
+    if len(learning_domains(settings, workers.task_spec)) == 1:
+        workers.progress.warnings += [_NOT_STILL.format(background)] * (background < _LEAST_STILL)
+    elif background < _LEAST_BACKGROUND:
         workers.progress.warnings.append(_NO_BACKGROUND if agreement == 1 else _NO_FOREGROUND)
     checks = {"agreement": agreement, **_fit_teacher(workers)}
     notes["objects"] = checks["objects"]
@@ -157,7 +188,8 @@ def estimate(workers: GroundedWorkers, stop: Stop) -> Cost:
     """Time a little of each kind of work, and scale it up. SAC counts, needed or not."""
     if workers.settings.encoder == "keypoints":
         return format_1.estimate(workers, stop)
-    settings, model = workers.settings, CostModel(workers, stop)
+    settings = workers.settings
+    model = (logs.LoggedCost if settings.data else CostModel)(workers, stop)
     later = sum(_encoder_updates(settings, epoch) for epoch in range(model.epochs))
     teacher = model.each(Grounded.fit_teacher, settings.lr, ["hand"], count=_TIMED)
     return model.cost(
@@ -178,4 +210,13 @@ class _Parts(GoalParts):
 
 
 PARTS = _Parts(Grounded, Corrupted, ContactGoals, ObjectReward, HandController)
-METHOD = goal_method(PASFGroundedSettings, training_step, PARTS, estimate=estimate)
+METHOD = goal_method(
+    PASFGroundedSettings,
+    training_step,
+    PARTS,
+    collector=GroundedCollector,
+    evaluate=scoring.evaluate,
+    final_score=scoring.final_score,
+    estimate=estimate,
+    score_columns=scoring.score_columns,
+)

@@ -1,7 +1,7 @@
 """Grounded PA-SF's goals, reward and controller. All read what the actor's `Relations` hold."""
 
 from itertools import pairwise
-from typing import cast
+from typing import Any, cast
 
 import torch
 from torch import Tensor, nn
@@ -91,6 +91,12 @@ class HandController(SACController[PASFGroundedSettings]):
     """SAC, or a law where one fits: a proportional controller, a servo or a pusher."""
 
     updates = 0
+
+    def adopt(self, state: dict[str, Any]) -> None:
+        """Take SAC's networks. Where the objects are must be found anew."""
+        super().adopt(state)
+        _relations(self).found.zero_()
+        _relations(self).pusher.radius.zero_()
 
     def fit_sac(self, updates: int) -> Metrics:
         """Train at a rate that falls."""

@@ -15,6 +15,7 @@ from blockrl.algorithms.pasf_grounded.finder import ObjectFinder
 from blockrl.algorithms.pasf_grounded.matte import Matte
 from blockrl.algorithms.pasf_grounded.settings import PASFGroundedSettings
 from blockrl.algorithms.pasf_grounded.states import AlignedStates
+from blockrl.algorithms.pasf_grounded.still_matte import StillMatte
 from blockrl.algorithms.pasf_grounded.student import Student
 from blockrl.algorithms.pasf_grounded.teacher import HandTeacher
 
@@ -30,7 +31,8 @@ class GroundedRepresentation(Representation[PASFGroundedSettings]):
 
     def __init__(self, trainer: GoalTrainer) -> None:
         super().__init__(trainer)
-        self.matte = Matte(self.buffer.layout.domains, trainer.task_spec.layout.frame_shape)
+        domains, shape = self.buffer.layout.domains, trainer.task_spec.layout.frame_shape
+        self.matte = Matte(domains, shape) if domains > 1 else StillMatte(shape)
         self.states = AlignedStates(self.buffer, self.matte.to(self.device))
         self.teacher = HandTeacher(trainer, self.states)
         self.finder = ObjectFinder(trainer, self.states)
@@ -51,6 +53,10 @@ class GroundedRepresentation(Representation[PASFGroundedSettings]):
         """Take over a saved state. The buffer has been loaded, and cutouts follow from it."""
         super().load_state_dict(state)
         self.states.cut(self.states.episodes().flatten())
+
+    def adopt(self, state: dict[str, Any]) -> None:
+        """Take the networks. The matte belongs to the other run's looks."""
+        super().adopt({name: saved for name, saved in state.items() if name != "matte"})
 
     def add(self, slots: Tensor, batch: Arrays) -> None:
         """Encode new episodes, and note the aligned ones."""
@@ -107,6 +113,7 @@ class GroundedRepresentation(Representation[PASFGroundedSettings]):
     def use_time(self) -> None:
         """Give up telling the hand from the objects."""
         self.teacher.settle(None)
+        self.student.use(torch.ones_like(self.student.network.used))
 
     def fit_student(self, updates: int) -> Metrics:
         """Train the policy's encoder. Stored latents are stale until they are refreshed."""

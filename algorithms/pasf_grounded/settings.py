@@ -5,11 +5,13 @@ from typing import Any, ClassVar, Literal
 
 from pydantic import Field
 
-from blockrl.algorithms.core.settings import Preset, PresetName
+from blockrl.algorithms.core.settings import Preset, PresetName, Stop
 from blockrl.algorithms.goal.hindsight_settings import HindsightSettings
 from blockrl.algorithms.goal.presets import goal_preset
 from blockrl.algorithms.goal.settings import BatchSize, Count, PositiveCount, Rate, Share
+from blockrl.envs.datasets.settings import DataSettings
 from blockrl.envs.errors import InputError
+from blockrl.envs.sawyer.settings import ReachSettings
 from blockrl.envs.settings import EnvSettings
 
 _LEARNING = {
@@ -29,6 +31,13 @@ _LEARNING = {
     "tau": 0.02,
     "initial_temperature": 0.05,
     "precision": "auto",
+}
+LOGGED_EPOCHS = 12
+_LOGGED = {
+    "warmup_steps": 20_000,
+    "epoch_steps": 20_000,
+    "aligned_frames": 40_000,
+    "replay_frames": 40_000,
 }
 _SMOKE = {
     "aligned_share": 1 / 3,
@@ -50,6 +59,8 @@ class PASFGroundedSettings(HindsightSettings):
 
     name: str = "pasf-grounded"
     """The method."""
+    data: DataSettings | None = None
+    """The spec's `data` section."""
     pasted: Share = 0.85
     """The part of the encoder's inputs that gets an invented look behind its foreground."""
     severity: float = Field(1.0, ge=0, le=10)
@@ -70,7 +81,7 @@ class PASFGroundedSettings(HindsightSettings):
     contact_share: Share = 0.5
     """The part of a SAC batch that is drawn from the steps in which an object moves."""
     hand_gain: float | None = Field(None, gt=0, le=100)
-    """With no object, a proportional controller or a servo of this gain replaces SAC."""
+    """With no object, a control law of this gain replaces SAC. Null also forgoes the pusher."""
 
     channels: int = Field(32, ge=2, le=256)
     """The width of the encoder's convolutions. Its teacher's are half as wide."""
@@ -91,9 +102,21 @@ class PASFGroundedSettings(HindsightSettings):
         cpu = _LEARNING | {"eval_every": 4}
         return goal_preset(name, env, {"smoke": _SMOKE, "cpu": cpu, "paper": _LEARNING})
 
+    @classmethod
+    def preset_given(cls, name: PresetName, env: EnvSettings, given: Mapping[str, Any]) -> Preset:
+        """Return the preset's values. Those for logs owe nothing to an environment."""
+        if not given.get("data"):
+            return cls.preset(name, env)
+        plain = cls.preset(name, ReachSettings.model_validate({}))
+        if name == "smoke":
+            return plain
+        return Preset(plain.algo | _LOGGED, Stop(iterations=LOGGED_EPOCHS))
+
     def check(self, env: EnvSettings) -> None:
         """Raise `InputError` for settings that contradict each other."""
         super().check(env)
+        if self.data and self.encoder == "keypoints":
+            raise InputError("data.path: format 1's method cannot learn from logs.")
         if self.encoder not in (None, "spatial-softmax", "keypoints"):
             raise InputError(
                 "algo.encoder: pasf-grounded reads objects and outlines from its own encoder. "

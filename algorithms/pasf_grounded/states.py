@@ -6,6 +6,7 @@ from torch import Generator, Tensor
 from blockrl.algorithms.goal.buffer import EpisodeBuffer
 from blockrl.algorithms.pasf_grounded.losses import evenly
 from blockrl.algorithms.pasf_grounded.matte import Matte
+from blockrl.algorithms.pasf_grounded.still_matte import StillMatte
 
 _MATTED = 400
 
@@ -13,7 +14,7 @@ _MATTED = 400
 class AlignedStates:
     """A state is named by how far it lies from the start of a domain's aligned buffer."""
 
-    def __init__(self, buffer: EpisodeBuffer, matte: Matte) -> None:
+    def __init__(self, buffer: EpisodeBuffer, matte: Matte | StillMatte) -> None:
         self._buffer, self._matte = buffer, matte
         self.first = buffer.slots - buffer.layout.domains * buffer.aligned_slots
         """The slot of state 0 in the first domain."""

@@ -1,7 +1,7 @@
 """The policy's encoder learns the teacher's labels from corrupted frames."""
 
 import copy
-from typing import TYPE_CHECKING, cast
+from typing import TYPE_CHECKING, Any, cast
 
 import torch
 from torch import Tensor, nn
@@ -47,6 +47,12 @@ class Student(Part[PASFGroundedSettings]):
         weights = [*self.network.parameters(), *self.outline.parameters()]
         self.optimizer = trainer.adam((weights, self.settings.lr))
         self.updates = 0
+
+    def adopt(self, state: dict[str, Any]) -> None:
+        """Go on from the weights that act, at the rate of a run that is well under way."""
+        super().adopt(state)
+        self.network.load_state_dict(self._acting.state_dict())
+        self.updates = _HALVED
 
     def use(self, latents: Tensor) -> None:
         """Keep all latents at 0 but these."""

@@ -37,6 +37,9 @@ def audit(task: GoalTask) -> list[Finding]:
     """Return what was checked and found. An exception of the environment's own passes through."""
     try:
         task_spec = task.task_spec
+        if task_spec.one_robot:  # Nothing is replayed on it, and it is moved as little as may be.
+            played = _replay(task, "train/0", np.arange(_EPISODES))
+            return [_spaces(task_spec), *task_spec.findings, _response(played, seeded=False)]
         names = [name for split in SPLITS for name in task_spec.domains[split]]
         replays = {name: _replay(task, name, np.arange(_EPISODES)) for name in names}
         # Each environment now plays another seed, after another history.
@@ -113,13 +116,15 @@ def _splits(task_spec: GoalTaskSpec) -> list[Finding]:
     return findings
 
 
-def _response(replay: Rollout) -> Finding:
+def _response(replay: Rollout, seeded: bool = True) -> Finding:
     if (replay.frames == replay.frames[:, :1]).all():
         return Finding(
             "error",
             "Random actions never change the image.",
             "Render again in step(), with a camera that sees what the actions move.",
         )
+    if not seeded:
+        return Finding("ok", "Actions change the image.")
     if (replay.goals == replay.goals[0]).all():
         return Finding(
             "warning",

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from blockrl.envs.findings import Finding
 from blockrl.envs.goal.layout import ObservationLayout, Vectors
 from blockrl.envs.goal.scaling import Frames as Frames
+from blockrl.envs.goal.scaling import unscale_actions
 
 Split = Literal["train", "validation", "test"]
 SPLITS: tuple[Split, ...] = ("train", "validation", "test")
@@ -28,6 +29,16 @@ class GoalTaskSpec:
     """Names alone, such as `train/0`."""
     findings: tuple[Finding, ...] = ()
     """What the layout converts, shrinks or drops of the environment's observations."""
+    playable: bool = True
+    """False where there are recorded episodes alone."""
+    one_robot: bool = False
+    """There is one instance in one training domain, whose starts need not follow a seed."""
+    goals_from_play: bool = False
+    """Its goals are frames of earlier episodes, so some must be played before any is scored."""
+
+    def still(self) -> NDArray[np.float32]:
+        """Return the action that is nearest to zero, in [-1, 1]."""
+        return unscale_actions(0.0, self.action_low, self.action_high)
 
     def spaces(self) -> tuple[Dict, Box]:
         """Return the environment's own observation and action spaces, less what is dropped."""

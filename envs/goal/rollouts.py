@@ -1,12 +1,14 @@
 """Play an episode for each of some seeds, on however many instances a task has."""
 
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, fields
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from blockrl.envs.goal.connection import EpisodeLostError
 from blockrl.envs.goal.contract import Frames, GoalEpisodes, GoalTask
 from blockrl.envs.goal.layout import Vectors
 
@@ -15,6 +17,16 @@ Controller = Callable[[int], Actions]
 """The actions at a step."""
 Behaviour = Callable[[slice, GoalEpisodes], Controller]
 """Takes charge of episodes that have just begun, given which rows of the seeds they are."""
+
+
+class Recording(NamedTuple):
+    """What a learner may know of one episode, of any length."""
+
+    frames: Frames
+    """The first too."""
+    proprio: Vectors
+    """The first too."""
+    actions: Actions
 
 
 @dataclass(frozen=True)
@@ -51,10 +63,11 @@ def in_turns(
     """Yield an episode for every seed, a batch at a time, with the batch's rows of `seeds`."""
     done = 0
     while done < len(seeds):
-        episodes = task.start(domain, seeds[done:])
-        rows = slice(done, done + len(episodes.frames))
-        yield rows, episodes
-        done = rows.stop
+        with suppress(EpisodeLostError):
+            episodes = task.start(domain, seeds[done:])
+            rows = slice(done, done + len(episodes.frames))
+            yield rows, episodes
+            done = rows.stop
 
 
 def play(
@@ -65,12 +78,18 @@ def play(
     steps: int,
     kept: int | None = None,
 ) -> Rollout:
-    """Play so many steps, and keep the frames of the first `kept` episodes, or of all."""
+    """Play so many steps, and keep the frames of the first `kept` episodes, or of all.
+
+    An episode that a dropped connection cuts short is played again.
+    """
     kept = len(seeds) if kept is None else kept
-    turns = [
-        _play(episodes, behaviour(rows, episodes), steps, max(kept - rows.start, 0))
-        for rows, episodes in in_turns(task, domain, seeds)
-    ]
+    turns, done = [], 0
+    while done < len(seeds):
+        with suppress(EpisodeLostError):
+            episodes = task.start(domain, seeds[done:])
+            rows = slice(done, done + len(episodes.frames))
+            turns.append(_play(episodes, behaviour(rows, episodes), steps, max(kept - done, 0)))
+            done = rows.stop
     if len(turns) == 1:
         return turns[0]
     columns = ([getattr(turn, field.name) for turn in turns] for field in fields(Rollout))

@@ -70,6 +70,13 @@ def inner_bounds(low: ArrayLike, high: ArrayLike) -> NDArray[np.float32]:
     return np.where(outside, np.nextafter(near, near[::-1]), near)
 
 
+def unscale_actions(actions: ArrayLike, low: ArrayLike, high: ArrayLike) -> NDArray[np.float32]:
+    """Map actions from [low, high] to [-1, 1]. Those outside go to the nearest bound."""
+    low, high = np.array([low, high], np.float64)
+    shares = (np.clip(actions, low, high) - low) / np.where(high > low, high - low, 1.0)
+    return np.asarray(2 * shares - 1, np.float32)
+
+
 def scale_actions(actions: ArrayLike, low: ArrayLike, high: ArrayLike) -> NDArray[np.float32]:
     """Map actions from [-1, 1] to [low, high]. Bounds of ±1 leave every bit as it is."""
     low, high = inner_bounds(low, high)

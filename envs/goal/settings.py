@@ -40,3 +40,9 @@ class GoalEnvSettings(EnvSettings):
     """The observation's vector keys that the policy may read, such as joint_angles."""
     instances: int | None = Field(default=None, ge=1, le=1024)
     """The most copies of the environment that a process opens. Left out: what fits in 1 GB."""
+
+    @property
+    def one_robot(self) -> bool:
+        """Whether there is one instance, in one training domain."""
+        domains = getattr(self, "domains", None)
+        return self.instances == 1 and domains is not None and len(domains.train) == 1

@@ -26,6 +26,43 @@ def has_images(space: Space) -> bool:
     return any(image_axes(leaf.shape or ()) for _, leaf in _leaves(space))
 
 
+def as_dict(space: Space) -> Dict:
+    """Return a Dict as it is, and any other space under the key `observation`."""
+    return space if isinstance(space, Dict) else Dict(observation=space)
+
+
+def named_entries(space: Dict) -> dict[str, Entry]:
+    """Return where each array of an observation is, by its name."""
+    entries = (Entry(path=path, shape=leaf.shape or ()) for path, leaf in _leaves(space))
+    return {entry.name: entry for entry in entries}
+
+
+def named_spaces(space: Dict) -> dict[str, Space]:
+    """Return each array's space, likewise."""
+    return {Entry(path=path, shape=()).name: leaf for path, leaf in _leaves(space)}
+
+
+def with_goals(space: Dict, only: str | None = None) -> Dict:
+    """Return the space with an RGB goal for each image, unless it has goal images of its own.
+
+    Args:
+        space: An observation's.
+        only: This image gets a goal in any case, and no other keeps one.
+    """
+    images = {n: at for n, at in named_entries(space).items() if image_axes(at.shape)}
+    own = {_goal_name(name, list(images)) for name in images} | {"desired_goal"} & images.keys()
+    if own - {None} and only is None:
+        return space
+    kept = {key: part for key, part in space.items() if key not in own}
+    cameras = [only] if only else [name for name in images if not name.startswith("achieved_goal")]
+    for name in cameras:
+        plain = "desired_goal" not in kept and (name == "observation" or len(cameras) == 1)
+        plain &= name == "observation" or "observation" not in images
+        goal = Box(0, 255, (*image_sides(images[name].shape), 3), np.uint8)
+        kept["desired_goal" if plain else f"desired_goal_{name}"] = goal
+    return Dict(kept)
+
+
 def lay_out(space: Space, settings: GoalEnvSettings) -> tuple[ObservationLayout, list[Finding]]:
     """Return the layout, and a finding for all that it converts, shrinks or drops."""
     if not isinstance(space, Dict) or not has_images(space):
@@ -45,7 +82,7 @@ def lay_out(space: Space, settings: GoalEnvSettings) -> tuple[ObservationLayout,
         goal_of[names[0]] = "desired_goal"
 
     def image(name: str) -> Entry:
-        return _image(paths[name], leaves[paths[name]])
+        return image_entry(paths[name], leaves[paths[name]])
 
     for name in names:
         if name not in offered:
@@ -108,7 +145,8 @@ def _main_camera(offered: list[str], goal_of: dict[str, str | None]) -> list[str
     return offered
 
 
-def _image(path: Path, space: Space) -> Entry:
+def image_entry(path: Path, space: Space) -> Entry:
+    """Return an image's entry, unless its space does not say what white is."""
     entry = Entry(path=path, shape=space.shape or (), dtype=str(space.dtype))
     if space.dtype == np.uint8:
         return entry

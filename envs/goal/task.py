@@ -168,7 +168,8 @@ class GymnasiumGoalTask:
         actions = check_actions(env.action_space)
         layout, findings = lay_out(env.observation_space, self._settings)
         low, high = tuple(actions.low.tolist()), tuple(actions.high.tolist())
-        return GoalTaskSpec(self._settings.horizon, low, high, layout, self._names, tuple(findings))
+        horizon, alone = self._settings.horizon, self._settings.one_robot
+        return GoalTaskSpec(horizon, low, high, layout, self._names, (*findings,), one_robot=alone)
 
 
 def _spaces(task_spec: GoalTaskSpec) -> tuple[object, ...]:

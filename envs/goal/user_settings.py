@@ -1,7 +1,9 @@
 """The `env` section for a goal environment that is not bundled."""
 
 import contextlib
+import functools
 import sys
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -9,11 +11,15 @@ from pydantic import BeforeValidator, Field, model_validator
 
 from blockrl.envs.adapter import Env
 from blockrl.envs.errors import InputError
+from blockrl.envs.goal.connection import connect
 from blockrl.envs.goal.contract import SPLITS
+from blockrl.envs.goal.robot import RobotTask
+from blockrl.envs.goal.scaling import image_sides
 from blockrl.envs.goal.settings import GoalEnvSettings, Names, as_list
 from blockrl.envs.goal.task import GymnasiumGoalTask
 from blockrl.envs.loading import UserEnvSettings
 from blockrl.envs.looks.settings import check_pictures, read_look
+from blockrl.envs.looks.user_pictures import photographs_in, read_photograph
 from blockrl.envs.rendering import choose_backend
 from blockrl.envs.scenes.completion import inspect
 from blockrl.envs.scenes.looks import LOOKS, look_of
@@ -54,10 +60,17 @@ class UserGoalSettings(GoalEnvSettings, UserEnvSettings):
     """Photograph a scene's own goals, or states of random play. Left out: its own, if any."""
     hide: Names | None = None
     """A scene's bodies, geoms and sites not to draw. Left out: its goal markers."""
+    goal_images: Path | None = None
+    """On one robot: a photograph of a goal, or a folder of them. Left out: earlier frames."""
 
     @model_validator(mode="after")
     def _suits_its_kind(self) -> Self:
         entries = [entry for _, split in self.domains for entry in split]
+        if self.goal_images and (self.scene or not self.one_robot):
+            raise InputError(
+                "env.goal_images is for one robot with a camera of its own. Set env.instances=1, "
+                "and give one training domain."
+            )
         if self.scene:
             for entry in entries:
                 look_of(entry)
@@ -73,6 +86,9 @@ class UserGoalSettings(GoalEnvSettings, UserEnvSettings):
     def anchored(self, folder: Path) -> Self:
         """Return a copy that records where the module was found, and a scene's pictures."""
         settings = super().anchored(folder)
+        if self.goal_images:
+            photographs = (folder / self.goal_images.expanduser()).resolve()
+            settings = settings.model_copy(update={"goal_images": photographs})
         if not self.scene:
             return settings
 
@@ -110,8 +126,11 @@ class UserGoalSettings(GoalEnvSettings, UserEnvSettings):
         return completed
 
     def check(self) -> None:
-        """Make one environment, and check its spaces and a scene's pictures."""
-        super().check()
+        """Make one environment, and check its spaces and any pictures."""
+        with self.opened() as task:
+            camera = task.task_spec.layout.cameras[0].image
+        for file in photographs_in(self.goal_images) if self.goal_images else ():
+            read_photograph(file, *image_sides(camera.shape))
         if self.scene:
             check_pictures(self.domains, self.size)
 
@@ -119,6 +138,12 @@ class UserGoalSettings(GoalEnvSettings, UserEnvSettings):
         """Raise `InputError` if this is a scene, and MuJoCo cannot render here."""
         if self.scene:
             choose_backend()
+
+    def make(self, extra: Mapping[str, Any] | None = None) -> Env:
+        """Return a new instance, or the connection to the one robot."""
+        make = functools.partial(super().make, extra)
+        key = repr((self.name, {**self.kwargs, **(extra or {})}))
+        return connect(key, make) if self.one_robot and not self.scene else make()
 
     def make_first(self) -> Env:
         """Return a new instance, in the first training domain. A scene has no look of its own."""
@@ -132,6 +157,8 @@ class UserGoalSettings(GoalEnvSettings, UserEnvSettings):
             from blockrl.envs.scenes.task import SceneTask
 
             return SceneTask(settings)
+        if self.one_robot:
+            return RobotTask(self)
         splits = {split: getattr(self.domains, split) for split in SPLITS}
         return GymnasiumGoalTask(self.make, splits, self)
 

@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import math
 import re
 import warnings
 from collections.abc import Generator, Iterator
@@ -21,6 +22,7 @@ MAX_PIXELS = 64_000_000
 MAX_FRAMES = 1000
 """Only this many frames of a video or folder are read."""
 
+_SAME_ASPECT = 0.05
 _FORMATS = ("PNG", "JPEG", "BMP", "GIF", "TIFF", "WEBP", "PPM")
 _IMAGE_SUFFIXES = {
     ".png",
@@ -50,6 +52,24 @@ def read_frames(path: Path, size: int) -> Frames:
     _require(path)
     files = _images_in(path) if path.is_dir() else (path,)
     return _read(files, size, 1 if path.is_dir() else MAX_FRAMES, _stamp(files))
+
+
+def photographs_in(path: Path) -> tuple[Path, ...]:
+    """Return an image's file, or those of a folder's images by name."""
+    _require(path)
+    return _images_in(path) if path.is_dir() else (path,)
+
+
+def read_photograph(path: Path, height: int, width: int) -> Frames:
+    """Return a whole image at a camera's size, unless it has another shape."""
+    with closing(_images(path, max(height, width))) as images:
+        image = next(images)
+    if abs(math.log(image.width * height / (image.height * width))) > _SAME_ASPECT:
+        raise InputError(
+            f"The photograph {path} has another shape than the camera's {width}×{height}. Take "
+            "goals with the robot's own camera, from where it stands."
+        )
+    return np.asarray(image.resize((width, height), Image.Resampling.BOX))
 
 
 def _require(path: Path) -> None:
@@ -101,6 +121,11 @@ def _natural_order(file: Path) -> tuple[str, str]:
 
 
 def _image_frames(path: Path, size: int) -> Generator[Frames, None, None]:
+    with closing(_images(path, size)) as images:
+        yield from (_square(image, size) for image in images)
+
+
+def _images(path: Path, size: int) -> Generator[Image.Image, None, None]:
     with _decoding(path), Image.open(path, formats=_FORMATS) as image:
         _check_pixels(path, *image.size)
         image.draft(None, (4 * size, 4 * size))  # Lets JPEG skip most of its decoding.
@@ -110,7 +135,7 @@ def _image_frames(path: Path, size: int) -> Generator[Frames, None, None]:
         if deep and image.mode in ("RGB", "RGBA"):  # Pillow keeps their high bytes.
             _white(256 * np.asarray(image)[..., :3].astype(np.uint16), path)
         for frame in ImageSequence.Iterator(image) if animated else [image]:
-            yield _square(_as_rgb(ImageOps.exif_transpose(frame), path), size)
+            yield _as_rgb(ImageOps.exif_transpose(frame), path)
 
 
 @contextmanager

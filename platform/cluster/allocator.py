@@ -46,7 +46,8 @@ class Allocator:
                 raise
         # The number of ranks and of threads changes rounding, so both stay.
         ranks = asked.learners if (asked.learners or 0) > 1 else None
-        fresh = Resources(learners=ranks, learner_threads=asked.learner_threads)
+        runners = 0 if asked.runners == 0 else None  # There may be only one robot.
+        fresh = Resources(runners=runners, learners=ranks, learner_threads=asked.learner_threads)
         allocation = self._allot(fresh, gains_from_gpu)
         self._say(f"The stored resources do not fit this cluster. Using {allocation}.")
         return allocation

@@ -120,7 +120,8 @@ def _read_spec(record: Record, folder: RunFolder) -> None:
     record.settings = {
         key: scalar(value)
         for key, value in values.items()
-        if value is not None and key.startswith(("algo.", "env.", "stop.", "preset"))
+        if value is not None
+        and key.startswith(("algo.", "env.", "data.", "from", "stop.", "preset"))
     }
 
 

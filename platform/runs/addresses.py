@@ -31,6 +31,14 @@ def output_file(argument: Path) -> Path:
     return path
 
 
+def output_folder(argument: Path) -> Path:
+    """Return where to write a new folder."""
+    path = _lasting(argument)
+    if path.exists() and (not path.is_dir() or any(path.iterdir())):
+        raise InputError(f"{path} is not an empty folder. Choose another --out.")
+    return path.resolve()
+
+
 def storage_to_read(argument: str) -> Storage:
     """Return the storage that an argument names. In a job, it may also have been uploaded."""
     return find_storage(argument) if Path(argument).exists() else storage_for(argument)

@@ -2,12 +2,12 @@
 
 import json
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from blockrl.algorithms.core.packing import chunk_names, digest
+from blockrl.algorithms.core.packing import Unpacker, chunk_names, digest
 from blockrl.algorithms.core.rllib.groups import Learners
 from blockrl.algorithms.core.rllib.learner import MethodLearner
 from blockrl.envs.errors import InputError
@@ -142,6 +142,19 @@ class Checkpoints:
         for chunk in self._chunks.glob("*"):
             if chunk.name not in needed:
                 chunk.unlink()
+
+
+def read_state(folder: Path) -> dict[str, Any]:
+    """Return the learner's state in the newest sound checkpoint, or nothing. No file changes."""
+    checkpoints = Checkpoints(folder, nullcontext())
+    for path in checkpoints._manifests():
+        with suppress(_DamagedError, FileNotFoundError):
+            unpacker = Unpacker(manifest := _read(path)["learner"])
+            for name in chunk_names(manifest):
+                unpacker.put(name, checkpoints._chunk(name))
+            state: dict[str, Any] = unpacker.state()
+            return state
+    return {}
 
 
 def _name(iteration: int) -> str:

@@ -1,6 +1,7 @@
 """A run's folder."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import cache
 from importlib.metadata import version
 from pathlib import Path
@@ -10,11 +11,12 @@ from typing import TYPE_CHECKING, Any, Literal
 import blockrl
 from blockrl.envs.errors import InputError
 from blockrl.envs.findings import Finding
+from blockrl.envs.registry import bundled_name
 from blockrl.platform.runs.files import FORMAT, json_bytes, read_json, write_atomically
 from blockrl.platform.runs.inputs import keep_inputs
 from blockrl.platform.runs.progress_log import read_rows
 from blockrl.platform.runs.trust import import_remembered, remember_plugins
-from blockrl.platform.spec.raw import spec_from_file
+from blockrl.platform.spec.raw import RawSpec, spec_from_file
 from blockrl.platform.spec.resolve import Spec, resolve
 from blockrl.platform.spec.syntax import write_yaml
 
@@ -26,6 +28,7 @@ Status = Literal["pending", "running", "interrupted", "failed", "finished"]
 OWN_NAMES = frozenset(
     {"spec.yaml", "summary.json", "progress.csv", "policy", "checkpoint", "inputs", "diagnostics"}
 )
+_SHARED_ENV = ("env.name", "env.horizon", "env.size", "env.frames", "env.proprio")
 
 
 class RunFolder:
@@ -51,7 +54,7 @@ class RunFolder:
         if not self.spec_file.is_file():
             raise InputError(f"{self.path} is not a run: it has no spec.yaml.")
         import_remembered(stored := spec_from_file(self.spec_file, overrides or {}))
-        return resolve(stored)
+        return resolve(_in_bundled_env(stored))
 
     def write_spec(self, spec: Spec) -> None:
         """Write the spec, with paths inside the run relative to it."""
@@ -92,6 +95,15 @@ class RunFolder:
         import pandas as pd
 
         return pd.DataFrame(read_rows(self.progress_file)).apply(pd.to_numeric, errors="coerce")
+
+
+def _in_bundled_env(raw: RawSpec) -> RawSpec:
+    """Where a bundled environment replaces a user's, drop the keys that were that one's own."""
+    new, old = (bundled_name(str(at.get("env.name"))) for at in (raw.overrides, raw.values))
+    if old or not new:
+        return raw
+    kept = {k: v for k, v in raw.values.items() if not k.startswith("env.") or k in _SHARED_ENV}
+    return replace(raw, values=kept)
 
 
 @cache

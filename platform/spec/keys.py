@@ -7,7 +7,7 @@ from typing import Any
 from blockrl.envs.errors import InputError
 
 MAX_DEPTH = 20
-SECTIONS = ("algo", "env", "stop", "resources", "checkpoint", "sweep")
+SECTIONS = ("algo", "env", "data", "stop", "resources", "checkpoint", "sweep")
 
 
 def canonical(key: str) -> str:

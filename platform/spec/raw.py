@@ -8,9 +8,13 @@ from typing import Any, get_args
 
 from blockrl.algorithms.core.settings import PresetName
 from blockrl.algorithms.registry import ALGORITHMS
+from blockrl.envs.datasets.settings import NO_ENV
 from blockrl.envs.errors import InputError, suggest
+from blockrl.envs.registry import env_settings_class
 from blockrl.platform.spec.keys import flatten
 from blockrl.platform.spec.syntax import read_yaml
+
+_YAML = (".yaml", ".yml", ".json")
 
 
 @dataclass(frozen=True)
@@ -44,6 +48,8 @@ def spec_from_names(algo: str, env: str, overrides: Mapping[str, Any]) -> RawSpe
 
 def spec_from_file(spec: str | Path, overrides: Mapping[str, Any]) -> RawSpec:
     """Return the raw spec of a spec file, or of the bundled spec with this name."""
+    if "data.path" in flatten(overrides) and str(spec) in ALGORITHMS:
+        return spec_from_names(str(spec), NO_ENV, overrides)
     path = _find(str(spec))
     values = flatten(read_yaml(path))
     values.pop("selection", None)  # In a `best.yaml`: how its settings were chosen.
@@ -53,6 +59,15 @@ def spec_from_file(spec: str | Path, overrides: Mapping[str, Any]) -> RawSpec:
     preset = overrides.get("preset", values.get("preset", "cpu"))
     values |= _for_preset(values.pop("presets", None) or {}, str(preset).lower())
     return RawSpec(path.stem, values, path.parent.resolve(), dict(overrides), grid)
+
+
+def with_a_method(words: list[str]) -> list[str]:
+    """Return a command's words, with a method of its kind before a lone environment's name."""
+    first, named = words[0], [word for word in words[:2] if "=" not in word]
+    if len(named) != 1 or first in (*ALGORITHMS, *bundled_specs()) or Path(first).suffix in _YAML:
+        return words
+    goal = env_settings_class(first, "goal").kind == "goal" and "minigrid" not in first.lower()
+    return ["pasf-grounded" if goal else "tasid-em", *words]
 
 
 def _for_preset(presets: Any, name: str) -> dict[str, Any]:

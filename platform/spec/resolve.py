@@ -9,7 +9,9 @@ from blockrl.algorithms.core.problem import Problem, resolve_problem, settings_c
 from blockrl.algorithms.core.settings import PresetName
 from blockrl.algorithms.plugins import import_plugins
 from blockrl.algorithms.registry import find_algorithm
+from blockrl.envs.datasets.settings import NO_ENV, DataSettings
 from blockrl.envs.errors import InputError, suggest
+from blockrl.envs.settings import ONE_ROBOT
 from blockrl.envs.validation import dotted_keys, validate
 from blockrl.platform.runs.files import FORMAT
 from blockrl.platform.spec.keys import map_paths, nest
@@ -27,14 +29,20 @@ class Spec:
     checkpoint: Checkpointing
     description: str = ""
     log: tuple[str, ...] = ()
+    origin: str | None = None
+    """The address of the run that it starts from."""
 
     def dump(self, path_text: Callable[[Path], str] = str) -> dict[str, Any]:
         """Return plain values that resolve to this spec again."""
+        algo = self.problem.algo.model_dump()
+        data = algo.pop("data", None)
         values = {
             "format": FORMAT,
             **({"description": self.description} if self.description else {}),
-            "algo": self.problem.algo.model_dump(),
+            "algo": algo,
             "env": self.problem.env.model_dump(),
+            **({"data": data} if data else {}),
+            **({"from": self.origin} if self.origin else {}),
             "preset": self.preset,
             "seed": self.problem.seed,
             "stop": self.problem.stop.model_dump(),
@@ -54,6 +62,7 @@ def resolve(raw: RawSpec, *, complete: bool = False) -> Spec:
     """
     if raw.grid is not None:
         raise InputError(f"{raw.name} has a grid. Run it with `blockrl sweep`.")
+    raw = _with_places(raw)
     if raw.folder != Path.cwd() and any(key.startswith("env.") for key in raw.overrides):
         raw = _with_absolute_overrides(raw, complete)
     return _resolve(raw, complete)
@@ -64,6 +73,8 @@ def _resolve(raw: RawSpec, complete: bool) -> Spec:
     _check_keys({**raw.values, **raw.overrides})
     values = nest(raw.values, raw.overrides)
     sections = validate(Sections, values)
+    if sections.data:
+        values["algo"] = {**values["algo"], "data": sections.data}
     then = find_algorithm(str(values["algo"]["name"])).settings().format_1
     problem = resolve_problem(
         {**then, **values["algo"]} if sections.format == 1 else values["algo"],
@@ -74,14 +85,36 @@ def _resolve(raw: RawSpec, complete: bool) -> Spec:
         folder=raw.folder,
         complete=complete,
     )
+    resources = sections.resources
+    if problem.env.one_robot:
+        if resources.runners:
+            raise InputError(f"resources.runners: {ONE_ROBOT} Leave it out.")
+        resources = resources.model_copy(update={"runners": 0})
     return Spec(
         problem,
         sections.preset,
-        sections.resources,
+        resources,
         sections.checkpoint,
         sections.description or "",
         tuple(sections.log),
+        sections.origin,
     )
+
+
+def _with_places(raw: RawSpec) -> RawSpec:
+    """Return it with the dataset and the origin made absolute, and an `env` for a dataset alone."""
+
+    def anchored(values: dict[str, Any], folder: Path) -> dict[str, Any]:
+        places = {key: str(values[key]) for key in ("data.path", "from") if values.get(key)}
+        return values | {
+            key: place if "://" in place else str((folder / Path(place).expanduser()).resolve())
+            for key, place in places.items()
+        }
+
+    values, overrides = anchored(raw.values, raw.folder), anchored(raw.overrides, Path.cwd())
+    if "data.path" in values | overrides and not values.get("env.name"):
+        values["env.name"] = NO_ENV
+    return replace(raw, values=values, overrides=overrides)
 
 
 def _with_absolute_overrides(raw: RawSpec, complete: bool) -> RawSpec:
@@ -102,7 +135,8 @@ def _with_absolute_overrides(raw: RawSpec, complete: bool) -> RawSpec:
 
 def _check_keys(values: dict[str, Any]) -> None:
     """Find a mistyped key's nearest neighbour in any section."""
-    known = [*dotted_keys(Sections), "algo.name", "env.name", "grid"]
+    known = [*dotted_keys(Sections), "algo.name", "env.name", "grid", "from"]
+    known = [*(key for key in known if key != "origin"), *dotted_keys(DataSettings, "data.")]
     named = all(values.get(f"{section}.name") for section in ("algo", "env"))
     if named:
         algo, env = settings_classes(str(values["algo.name"]), str(values["env.name"]))

@@ -14,6 +14,7 @@ from pydantic import (
 )
 
 from blockrl.algorithms.core.settings import PresetName, Stop
+from blockrl.envs.datasets.settings import DataSettings
 from blockrl.envs.goal.settings import as_list
 from blockrl.envs.settings import Settings
 from blockrl.platform.runs.files import FORMAT
@@ -89,6 +90,10 @@ class Sections(Settings):
     """Free text."""
     algo: dict[str, Any]
     env: dict[str, Any]
+    data: DataSettings | None = None
+    """Recorded episodes to learn from: data.path, data.cameras, data.proprio, data.relative_to."""
+    origin: str | None = Field(default=None, alias="from", min_length=1)
+    """A run whose weights this one starts from: a folder or an s3:// address."""
     preset: PresetName = "cpu"
     """Gives the settings that are left out: `smoke`, `cpu` or `paper`."""
     seed: Annotated[int, Field(ge=0, lt=2**32)] = 0

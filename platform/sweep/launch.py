@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from blockrl.envs.errors import InputError
+from blockrl.envs.goal.connection import release
 from blockrl.envs.validation import validate
 from blockrl.platform.cluster import connection
 from blockrl.platform.cluster.allocator import Allocator
@@ -180,6 +181,10 @@ class _Sweep:
         specs = (
             list(self._specs.values()) if self._record.studies else [self._specs[n] for n in names]
         )
+        release()
+        sweeping = self._record.sweeping
+        if any(spec.problem.env.one_robot for spec in specs) and not sweeping.max_concurrent:
+            sweeping = sweeping.model_copy(update={"max_concurrent": 1})
         with on_ray(specs, self._storage, self._working_copy, console) as signals:
             from blockrl.platform.sweep.tuning import tune_trials
 
@@ -194,13 +199,12 @@ class _Sweep:
             self._signals = signals
             signals.rescue = self._refresh
             try:
-                sweeping, say = self._record.sweeping, self._display.say
                 tune_trials(
                     trial_configs,
                     sweeping,
                     self,
                     signals,
-                    say,
+                    self._display.say,
                     grows=allocator.autoscales,
                     unplanned=self._record.unplanned(),
                 )

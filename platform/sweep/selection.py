@@ -83,7 +83,7 @@ def ranks(candidates: list[list[Score]]) -> list[int]:
 def _sets_the_task(key: str) -> bool:
     # Training on the test domains is a reference to compare with, never a setting to choose.
     apart = key in ("algo.name", "algo.train_on", "preset")
-    return apart or (key.startswith(("env.", "stop.")) and key != "env.instance")
+    return apart or (key.startswith(("env.", "data.", "from", "stop.")) and key != "env.instance")
 
 
 def _rule(score: Score) -> str:

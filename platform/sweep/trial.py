@@ -10,6 +10,7 @@ from typing import Any
 from ray import tune
 
 from blockrl.envs.errors import InputError
+from blockrl.envs.goal.connection import keeping
 from blockrl.envs.loading import work_in
 from blockrl.platform.runs.folder import RunFolder
 from blockrl.platform.spec.raw import spec_from_file
@@ -66,6 +67,7 @@ class TrialRun(tune.Trainable):
         work_in(trial.working_dir)
         if "spec.yaml" not in storage.names():
             raise InputError(f"This node does not share {storage.address}.")
+        self._stack.enter_context(keeping())
         working_copy = self._stack.enter_context(storage.writing())
         # The driver has read it, so the user has asked for its plug-ins.
         spec = resolve(spec_from_file(RunFolder(working_copy.path).spec_file, {}))

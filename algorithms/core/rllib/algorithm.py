@@ -29,7 +29,9 @@ from blockrl.algorithms.core.rllib.module import PolicyModule
 from blockrl.algorithms.core.rllib.private import InOrOutOfTune
 from blockrl.algorithms.core.workers import Progress, Workers
 from blockrl.algorithms.registry import ALGORITHMS, find_algorithm
+from blockrl.envs.errors import InputError
 from blockrl.envs.loading import load
+from blockrl.envs.settings import ONE_ROBOT
 
 _PROGRESS, _SCORES, _HISTORY = "progress", "scores", "history"
 _TRIAL_FOLDER = "blockrl.platform.tune_trials:TrialFolder"
@@ -61,6 +63,8 @@ class MethodAlgorithm(InOrOutOfTune, Algorithm):
         """Start the runners and learners."""
         problem = self.config.problem()
         require_gpus(self.config)
+        if problem.env.one_robot and self.config.num_env_runners:
+            raise InputError(f"{ONE_ROBOT} Set num_env_runners=0.")
         with problem.env.opened() as task:
             task_spec = task.task_spec
         self.config = self.config.copy(copy_frozen=False)

@@ -1,0 +1,1 @@
+"""Recorded episodes: Minari's and LeRobot's folders."""

@@ -1,0 +1,3 @@
+algo: {name: pasf-grounded}
+env: {name: "arm:Arm", instances: 1}
+stop: {env_steps: 10000}

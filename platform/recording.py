@@ -1,0 +1,134 @@
+"""`blockrl record`: play in an environment, and write the episodes as a Minari dataset."""
+
+from collections.abc import Iterator
+from contextlib import closing
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import gymnasium
+import numpy as np
+import torch
+from gymnasium.spaces import Box, Dict
+
+from blockrl.algorithms.core.policy import Policy
+from blockrl.algorithms.core.problem import Problem
+from blockrl.algorithms.core.streams import stream
+from blockrl.algorithms.goal.behaviours import at_random, towards
+from blockrl.algorithms.goal.collector import draw_seeds
+from blockrl.algorithms.goal.policy import GoalPolicy
+from blockrl.envs import adapter
+from blockrl.envs.errors import InputError
+from blockrl.envs.goal.contract import GoalTask, GoalTaskSpec
+from blockrl.envs.goal.rollouts import play
+from blockrl.envs.goal.scaling import scale_actions
+from blockrl.envs.loading import UserEnvSettings, load_extra
+from blockrl.envs.registry import ENVIRONMENTS
+from blockrl.envs.settings import EnvSettings
+from blockrl.platform.display import Display
+from blockrl.platform.runs.policy_files import read_run_policy
+from blockrl.platform.runs.storage import Storage
+
+
+class Played(NamedTuple):
+    """One episode, as `MinariWriter.add` takes it."""
+
+    observations: Any
+    actions: Any
+    rewards: Any
+    terminated: bool
+
+
+def player(storage: Storage) -> Policy:
+    """Return a run's policy."""
+    with storage.reading() as path:
+        return read_run_policy(path)
+
+
+def record(
+    problem: Problem, episodes: int, folder: Path, policy: Policy | None, display: Display
+) -> int:
+    """Write so many episodes of the policy, or of random play, and return their steps."""
+    writer_class = load_extra("blockrl.envs.datasets.minari:MinariWriter", "data")
+    problem.env.check()
+    problem.env.check_machine()
+    rng, steps, writer = stream((problem.seed, "record")), 0, None
+    with problem.env.opened() as task, closing(display):
+        goal = problem.env.kind == "goal"
+        spaces = _goal_spaces(task.task_spec) if goal else task.task_spec.spaces()
+        playing = _goal_episodes if goal else _discrete_episodes
+        for done, episode in enumerate(playing(problem, task, policy, rng, episodes), 1):
+            if writer is None:
+                folder.mkdir(parents=True, exist_ok=True)
+                writer = writer_class(folder, spaces, "policy" if policy else "random play")
+            writer.add(*episode)
+            steps += len(episode.actions)
+            display.update(done / episodes, f"{done:,} episodes")
+    return steps
+
+
+def _goal_spaces(task_spec: GoalTaskSpec) -> tuple[Dict, Box]:
+    layout = task_spec.layout
+    image = Box(0, 255, (layout.size, layout.size, 3), np.uint8)
+    vectors = {at.name: Box(-np.inf, np.inf, at.shape, np.float32) for at in layout.proprio}
+    return Dict({at.image.name: image for at in layout.cameras} | vectors), task_spec.spaces()[1]
+
+
+def _goal_episodes(
+    problem: Problem, task: GoalTask, policy: Policy | None, rng: np.random.Generator, count: int
+) -> Iterator[Played]:
+    task_spec, layout = task.task_spec, task.task_spec.layout
+    if policy is not None:
+        if not isinstance(policy, GoalPolicy):
+            raise InputError("--policy is of a discrete task, and this is a goal task.")
+        policy.check_fit(task_spec)
+    ends = np.cumsum([int(np.prod(entry.shape)) for entry in layout.proprio], dtype=int)
+    for seed in draw_seeds(rng, count):
+        hold = getattr(problem.algo, "warmup_hold", 1)
+        behaviour = towards(policy, 1) if policy else at_random(rng, task_spec, 1, hold)
+        with torch.no_grad():
+            rollout = play(
+                task, task_spec.domains["train"][0], [seed], behaviour, task_spec.horizon
+            )
+        views = np.split(rollout.frames[0], len(layout.cameras), axis=1)
+        observations = {at.image.name: view for at, view in zip(layout.cameras, views, strict=True)}
+        for entry, values in zip(
+            layout.proprio, np.split(rollout.proprio[0], ends, 1), strict=False
+        ):
+            observations[entry.name] = values.reshape(-1, *entry.shape)
+        actions = scale_actions(rollout.actions[0], task_spec.action_low, task_spec.action_high)
+        yield Played(observations, actions, -rollout.distances[0], terminated=False)
+
+
+def _discrete_episodes(
+    problem: Problem, task: Any, policy: Policy | None, rng: np.random.Generator, count: int
+) -> Iterator[Played]:
+    if isinstance(policy, GoalPolicy):
+        raise InputError("--policy is of a goal task, and this is a discrete task.")
+    with _gymnasium_env(problem.env) as env:
+        env.action_space.seed(int(rng.integers(2**31)))
+        for seed in draw_seeds(rng, count):
+            observations, actions, rewards = [adapter.reset(env, seed=seed)[0]], [], []
+            terminated = truncated = False
+            if policy:
+                policy.reset()
+            while not (terminated or truncated or len(actions) == task.task_spec.simulator.horizon):
+                actions.append(
+                    policy.act(observations[-1]) if policy else env.action_space.sample()
+                )
+                observation, reward, terminated, truncated, _ = adapter.step(env, actions[-1])
+                observations.append(observation)
+                rewards.append(float(reward))
+            yield Played(_stacked(observations), np.array(actions), np.array(rewards), terminated)
+
+
+def _gymnasium_env(settings: EnvSettings) -> adapter.Env:
+    if isinstance(settings, UserEnvSettings):
+        return settings.make()
+    name = f"blockrl/{ENVIRONMENTS[settings.name].gymnasium_id}"
+    return gymnasium.make(name, **settings.model_dump(exclude={"name"}))
+
+
+def _stacked(observations: list[Any]) -> Any:
+    if isinstance(observations[0], dict):
+        return {key: _stacked([at[key] for at in observations]) for key in observations[0]}
+    return observations if isinstance(observations[0], str) else np.array(observations)

@@ -1,0 +1,140 @@
+"""From `record` to a policy, with or without an environment, and on from another run's weights."""
+
+import json
+import shutil
+from pathlib import Path
+
+import minari
+import numpy as np
+import pytest
+import safetensors.numpy
+
+from blockrl.algorithms.core.plain import PlainRun
+from blockrl.envs.goal.scaling import resize
+from blockrl.platform.spec.raw import spec_from_file, spec_from_names
+from blockrl.platform.spec.resolve import resolve
+from tests.envs.dot_world import DotWorld
+from tests.runs import summary, weights
+
+DOTS = "tests.envs.dot_world:DotWorld"
+SMOKE = ["preset=smoke", "algo.diagnostics_every=0", "resources.runners=0", "resources.learners=0"]
+
+
+@pytest.fixture
+def play(cli):
+    assert cli("record", DOTS, "env.horizon=24", "--episodes", 12, "--out", "play").status == 0
+    return "play"
+
+
+def from_logs(env=None, **settings):
+    overrides = {"data.path": "play", "preset": "smoke", **settings}
+    names = ("pasf-grounded", env) if env else ("pasf-grounded",)
+    raw = (spec_from_names if env else spec_from_file)(*names, overrides)
+    return PlainRun(resolve(raw, complete=True).problem)
+
+
+def test_minari_opens_what_is_recorded_and_it_replays(play):
+    dataset, env = minari.MinariDataset("play/data"), DotWorld()
+    episode = dataset[3]
+    env.reset()
+    images = [env.step(action)[0]["observation"] for action in episode.actions]
+
+    assert (dataset.total_episodes, dataset.total_steps) == (12, 288)
+    assert np.array_equal(episode.observations["observation"][1:], resize(np.array(images), 48))
+
+
+def test_a_discrete_task_is_recorded_too(cli):
+    assert cli("record", "lock", "env.horizon=4", "--episodes", 3, "--out", "lock").status == 0
+
+    assert [len(episode) for episode in minari.MinariDataset("lock/data")] == [4, 4, 4]
+
+
+def test_logs_alone_give_a_run_that_others_start_from(cli, play, ray_cluster):
+    assert cli("train", "pasf-grounded", "data.path=play", *SMOKE, "--out", "old").status == 0
+    score = summary(Path("old"))["score"]
+
+    assert score["validation"] == score["held_out"]["pasted"] != score["train"]
+    assert json.loads(cli("evaluate", "old", "--json").out) == score
+    played = cli("evaluate", "old", f"env.name={DOTS}", "env.horizon=4", "--json")
+    assert json.loads(played.out)["do_nothing"] > 1
+    assert "Name one with env.name" in cli("evaluate", "old", "--shifts").err
+    assert cli("report", "old").status == 0
+
+    more = ["--episodes", 2, "--policy", "old", "--out", "more"]
+    assert cli("record", DOTS, "env.horizon=4", *more).status == 0
+    assert minari.MinariDataset("more/data").total_steps == 8
+
+    frozen = ["algo.grounding_updates=0", "algo.encoder_updates=0", "stop.iterations=1"]
+    new = ["train", "pasf-grounded", DOTS, "env.horizon=4", "seed=5", "--from", "old", *SMOKE]
+    assert "Its channels is 4, where this one's is 6" in cli(*new, "algo.channels=6").err
+    assert cli(*new, *frozen, "--out", "new").status == 0
+    before, after = (safetensors.numpy.load(weights(Path(run))) for run in ("old", "new"))
+    name = "encoder.network.fine.0.convolution.weight"
+    assert np.array_equal(before[name], after[name])
+    origin = summary(Path("new"))["from"]
+    assert (origin["run"], origin["iterations"]) == (str(Path("old").resolve()), 3)
+    assert origin["checkpoint"] and f"from: {origin['run']}" in Path("new/spec.yaml").read_text()
+
+    shutil.rmtree("old")
+    assert cli("resume", "new", "stop.iterations=2").status == 0
+
+
+def test_an_environment_only_scores(play, monkeypatch):
+    alone, beside = from_logs(), from_logs(DOTS, **{"algo.eval_every": 99})
+    monkeypatch.setattr(DotWorld, "reset", None)
+    for _ in range(2):
+        alone.step(), beside.step()
+
+    one, other = (run.workers.snapshot().weights for run in (alone, beside))
+    assert all(np.array_equal(one[name], other[name]) for name in one)
+
+
+def test_logs_stream_through_a_smaller_buffer_and_resume(play):
+    settings = {"algo.aligned_length": 12, "algo.aligned_frames": 48, "algo.epoch_steps": 48}
+    run, held = from_logs(**settings), set()
+    for _ in range(6):
+        run.step()
+        buffer = run.trainer.buffer
+        held |= {row.numpy().tobytes() for row in buffer.actions[buffer.aligned_steps()]}
+    other = from_logs(**settings)
+    other.restore(run)
+
+    assert len(buffer.aligned_steps()) == 48
+    # One episode of the twelve is held out, and each action lasts a step.
+    assert len(held) == 11 * 24
+    assert other.step()["loss/latents"] == run.step()["loss/latents"]
+
+
+def test_logs_that_fit_are_read_once_and_any_budget_ends(play):
+    sizes = {"algo.aligned_frames": 1000, "algo.epoch_steps": 1000, "stop.env_steps": 10**6}
+    run = from_logs(**sizes)
+    run.finish()
+
+    assert (run.workers.progress.iteration, run.workers.progress.env_steps) == (12, 264)
+
+
+def test_check_shows_what_it_read(cli, play, monkeypatch):
+    monkeypatch.setattr("blockrl.platform.check.check_machine", lambda: iter(()))
+    result = cli("check", "pasf-grounded", "data.path=play", "preset=smoke", "--sheet", "seen.png")
+
+    assert result.status == 0 and Path("seen.png").exists()
+    assert "288 steps in 12 episodes" in result.out and "covers too little" in result.out
+    assert "Time: about" in result.out
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        (["train", "pasf", "data.path=play"], "cannot learn from logs"),
+        (["train", "pasf-grounded", "reach", "data.path=play"], "2 action axes, but env has 3"),
+        (["train", "pasf-grounded", "data.path=play", "data.camera=x"], "'data.cameras'"),
+        (["train", "pasf-grounded", "reach", "--from", "play"], "holds no policy"),
+        (["train", "tasid", "lock", "--from", "play"], "is for goal methods"),
+        (["record", "reach", "--episodes", 1, "--out", "play"], "not an empty folder"),
+    ],
+)
+def test_bad_input_is_refused_before_a_run_begins(cli, play, words, message):
+    result = cli(*words)
+
+    assert result.status == 2 and message in result.err
+    assert not Path("runs").exists()
