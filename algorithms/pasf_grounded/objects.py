@@ -1,5 +1,7 @@
 """From the pixels that show objects to a point for each, also while the robot hides part of it."""
 
+import math
+
 import torch
 from torch import Tensor
 from torch.nn import functional
@@ -24,6 +26,19 @@ def solid(chances: Tensor) -> Tensor:
     masks = (2 * chances[:, OBJECT] - 0.5).clamp(0, 1)
     around = functional.avg_pool2d(masks, 5, stride=1, padding=2)
     return masks * (around > 0.3 * around.amax((1, 2), keepdim=True))
+
+
+def strongest(masks: Tensor, count: int, area: float) -> Tensor:
+    """Keep so many blobs in each frame. Dark parts of a robot pass for objects now and then."""
+    side = 2 * round(math.sqrt(area / count) / 2) + 1
+    pixels = torch.arange(masks.shape[-1], device=masks.device)
+    around = functional.avg_pool2d(masks, side, stride=1, padding=side // 2)
+    kept = torch.zeros_like(masks, dtype=torch.bool)
+    for _ in range(count):
+        peaks = (around * ~kept).flatten(1).argmax(1)[:, None]
+        rows, columns = ((pixels - at).abs() <= side for at in (peaks // len(pixels), peaks % len(pixels)))
+        kept |= rows[:, :, None] & columns[:, None]
+    return masks * kept
 
 
 def count_objects(masks: Tensor, most: int) -> int:
@@ -56,7 +71,8 @@ def describe(chances: Tensor, cutouts: Tensor, count: int, area: float) -> Tenso
         count: Of objects.
         area: The pixels that they usually cover. Far fewer are taken for stray ones.
     """
-    masks, bare = solid(chances).flatten(1), (chances[:, SCENERY] > 0.8).flatten(1).float()
+    masks = strongest(solid(chances), count, area).flatten(1)
+    bare = (chances[:, SCENERY] > 0.8).flatten(1).float()
     masks *= masks.sum(1, keepdim=True) >= _LEAST_SHOWN * area
     conflicts = masks @ bare.T
     shown = masks.sum(1)
