@@ -5,7 +5,6 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from blockrl.algorithms.goal.context import push
 from blockrl.algorithms.goal.policy import GoalPolicy
 from blockrl.algorithms.goal.relations import Detours
 from blockrl.envs.goal.contract import Frames, GoalEpisodes, GoalTaskSpec
@@ -51,7 +50,7 @@ def towards(
 
         def control(step: int) -> Actions:
             nonlocal stack
-            stack = push(policy.encoder(padded(episodes.frames)), stack, policy.layout.frames)
+            stack = policy.observe(padded(episodes.frames), stack)
             states = policy.states(stack, targets, padded(episodes.proprio))
             if noise is None:
                 return np.asarray(policy.actor(states)[rows])

@@ -16,17 +16,21 @@ if TYPE_CHECKING:
 
 
 def graph_of(policy: "GoalPolicy") -> Graph:
-    """Return the graph. With stacked frames, it takes and returns the earlier ones' latents."""
+    """Return the graph. A policy with a memory takes and returns earlier latents."""
     layout = policy.layout
     inputs = {
         entry.name: torch.from_numpy(np.zeros((2, *entry.shape), entry.dtype))
         for entry in (*layout.images, *layout.proprio)
     }
     state = {}
-    if layout.frames > 1:
-        earlier = torch.zeros(2, layout.frames - 1, policy.actor.latent_size)
+    if remembered := _remembered(policy):
+        earlier = torch.zeros(2, remembered, policy.actor.latent_size)
         state = {"earlier_latents": earlier, "started": torch.zeros(2)}
     return Graph(_Deployed(policy), inputs | state, ("action", *(f"next_{key}" for key in state)))
+
+
+def _remembered(policy: "GoalPolicy") -> int:
+    return max(policy.layout.frames - 1, int(policy.tracks))
 
 
 class _Reader(nn.Module):
@@ -57,7 +61,7 @@ class _Reader(nn.Module):
 class _Deployed(nn.Module):
     def __init__(self, policy: "GoalPolicy") -> None:
         super().__init__()
-        self.policy = policy
+        self.policy, self.tracks, self.remembered = policy, policy.tracks, _remembered(policy)
         layout = policy.layout
         self.readers = nn.ModuleList(_Reader(image, layout.size) for image in layout.images)
         bounds = inner_bounds(policy.description["action_low"], policy.description["action_high"])
@@ -71,16 +75,16 @@ class _Deployed(nn.Module):
             next(images) if camera.goal else torch.zeros_like(view)
             for camera, view in zip(layout.cameras, views, strict=True)
         ]
-        latents, targets = (policy.encoder(torch.cat(parts, dim=1)) for parts in (views, goals))
-        vectors = [next(given).reshape(latents.shape[0], -1) for _ in layout.proprio]
-        proprio = torch.cat(vectors, dim=1) if vectors else latents[:, :0]
-        stack, state = push(latents, None, layout.frames), []
-        if layout.frames > 1:
-            earlier, started = given
-            stack = torch.where(
-                started[:, None, None] > 0, push(latents, earlier, layout.frames), stack
-            )
-            state = [stack[:, :-1], torch.ones_like(started)]
+        targets = policy.encoder(torch.cat(goals, dim=1))
+        vectors = [next(given).reshape(targets.shape[0], -1) for _ in layout.proprio]
+        proprio = torch.cat(vectors, dim=1) if vectors else targets[:, :0]
+        earlier, started = next(given, None), next(given, None)
+        seen, tracked = policy.latents(torch.cat(views, dim=1), earlier if self.tracks else None)
+        stack, state = push(seen, None, layout.frames), []
+        if started is not None:
+            later = push(tracked, earlier, layout.frames)
+            stack = torch.where(started[:, None, None] > 0, later, stack)
+            state = [stack[:, : self.remembered], torch.ones_like(started)]
         actions = policy.actor(policy.states(stack, targets, proprio))
         scaled: Tensor = (self.high + self.low) / 2 + (self.high - self.low) / 2 * actions
         scaled = scaled.clamp(self.low, self.high)

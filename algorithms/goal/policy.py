@@ -4,7 +4,7 @@ import inspect
 import math
 import warnings
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -18,6 +18,7 @@ from blockrl.algorithms.goal.encoders import Encoder
 from blockrl.algorithms.goal.networks import Actor
 from blockrl.algorithms.goal.relations import Relations
 from blockrl.algorithms.goal.settings import GoalSettings
+from blockrl.algorithms.goal.spatial_softmax import SpatialSoftmaxEncoder
 from blockrl.algorithms.registry import find_encoder
 from blockrl.envs.adapter import refuse_whole_result
 from blockrl.envs.errors import InputError
@@ -57,7 +58,7 @@ def layout_in(description: Mapping[str, Any]) -> ObservationLayout:
 
 
 class GoalPolicy(Policy):
-    """Moves towards the goal image. Its memory is its stack of frames, and `act` has no noise."""
+    """Moves towards the goal image. Its memory is a stack of latents, and `act` has no noise."""
 
     def __init__(self, description: dict[str, Any]) -> None:
         super().__init__(description)
@@ -84,6 +85,28 @@ class GoalPolicy(Policy):
         latents: Tensor = self.encoder(torch.tensor(frames))
         return latents
 
+    @property
+    def tracks(self) -> bool:
+        """Whether it remembers where the objects are, as a pusher must while its arm hides them."""
+        return self.actor.relations is not None and bool(self.actor.relations.pusher.radius > 0)
+
+    def observe(self, frames: Tensor, stack: Tensor | None) -> Tensor:
+        """Return the stack of latents after these frames. It is None at an episode's start."""
+        return push(
+            self.latents(frames, stack if self.tracks else None)[1], stack, self.layout.frames
+        )
+
+    def latents(self, frames: Tensor, stack: Tensor | None) -> tuple[Tensor, Tensor]:
+        """Return the frames' latents as they are seen, and with the objects tracked from a stack."""
+        relations = self.actor.relations
+        if stack is None or relations is None:
+            return (seen := self.encoder(frames)), seen
+        encoder = cast(SpatialSoftmaxEncoder, self.encoder)
+        seen, doubts = encoder.with_doubts(frames, len(relations.found))
+        hands, earlier = seen[:, : relations.axes], relations.places(stack[:, 0])
+        places = relations.pusher.track(hands, earlier, relations.places(seen), doubts)
+        return seen, torch.cat([hands, (places * relations.found[:, None]).flatten(1)], dim=1)
+
     def states(self, stack: Tensor, goals: Tensor, proprio: Tensor) -> Tensor:
         """Return what the actor sees, given latents as `Context` takes them, and the goals'."""
         return self.actor.states(stack[:, 0], goals, self.context(stack, proprio))
@@ -96,7 +119,7 @@ class GoalPolicy(Policy):
         frame, goal = layout.read_frame(observation), layout.read_goal(observation)
         proprio = torch.tensor(layout.read_proprio(observation)[None])
         self._check_aspects(observation)
-        self._stack = push(self.encode(frame[None]), self._stack, layout.frames)
+        self._stack = self.observe(torch.tensor(frame[None]), self._stack)
         action = self.actor(self.states(self._stack, self.encode(goal[None]), proprio))
         bounds = self.description["action_low"], self.description["action_high"]
         return scale_actions(action[0].numpy(), *bounds)

@@ -16,6 +16,9 @@ _SLACK, _DEEPEST = 0.2, 0.7
 _ARRIVED = 0.25
 _DETOUR = 0.3
 """What the way to an object counts against its own distance, in the choice between objects."""
+_SUNK = 0.85
+"""How near the hand is taken to come to the middle of an object that it pushes unseen."""
+_SHARPNESS = 6
 _GAIN, _SATURATED = 3.0, 0.97
 
 
@@ -30,6 +33,26 @@ class Pusher(nn.Module):
         """Orthonormal axes of the plane."""
         self.radius = nn.Buffer(torch.zeros(()))
         """How far from its middle the hand touches an object."""
+        self.doubt = nn.Buffer(torch.ones(()))
+        """The encoder's usual doubt about an object's place."""
+
+    def track(self, hands: Tensor, earlier: Tensor, seen: Tensor, doubts: Tensor) -> Tensor:
+        """Return the objects' latents. A hidden one stays where it was, or where the hand puts it.
+
+        Args:
+            hands: [batch, axes].
+            earlier: What this returned a step ago, [batch, objects, 2].
+            seen: The encoder's now.
+            doubts: Its own about each, [batch, objects].
+        """
+        sides = (earlier @ self.centre[:2] + self.centre[2] - hands[:, None]) @ self.plane
+        apart = _length(sides)
+        shoves = sides / apart * (_SUNK * self.radius - apart).clamp(min=0)
+        (a, b), (c, d) = (row.unbind() for row in (self.centre[:2] @ self.plane).unbind())
+        inverse = torch.stack([torch.stack([d, -b]), torch.stack([-c, a])]) / (a * d - b * c)
+        trust = 1 / (1 + (doubts / self.doubt) ** _SHARPNESS)
+        expected = earlier + shoves @ inverse
+        return expected + trust[..., None] * (seen - expected)
 
     def forward(
         self, hands: Tensor, hand_goals: Tensor, places: Tensor, goals: Tensor, found: Tensor

@@ -70,6 +70,14 @@ class SpatialSoftmaxEncoder(Encoder):
         latents: Tensor = self.network(standardised(frames))[0]
         return latents
 
+    def with_doubts(self, frames: Tensor, objects: int) -> tuple[Tensor, Tensor]:
+        """Return the latents, and how widely each object's map spreads, [batch, objects]."""
+        latents, maps, _ = self.network(standardised(frames))
+        grid = self.network.grid
+        chances = maps.unflatten(0, (frames.shape[0], -1))[:, 0, :objects].softmax(-1)
+        variances = chances @ grid.square().sum(-1) - (chances @ grid).square().sum(-1)
+        return latents, variances.clamp(min=0).sqrt()
+
 
 def standardised(frames: Tensor) -> Tensor:
     """Return each camera's image as planes of mean 0 and variance 1, [images, 3, size, size]."""

@@ -36,7 +36,9 @@ def strongest(masks: Tensor, count: int, area: float) -> Tensor:
     kept = torch.zeros_like(masks, dtype=torch.bool)
     for _ in range(count):
         peaks = (around * ~kept).flatten(1).argmax(1)[:, None]
-        rows, columns = ((pixels - at).abs() <= side for at in (peaks // len(pixels), peaks % len(pixels)))
+        rows, columns = (
+            (pixels - at).abs() <= side for at in (peaks // len(pixels), peaks % len(pixels))
+        )
         kept |= rows[:, :, None] & columns[:, None]
     return masks * kept
 

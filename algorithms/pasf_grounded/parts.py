@@ -12,12 +12,14 @@ from blockrl.algorithms.goal.hindsight import SkewedGoals, relabel
 from blockrl.algorithms.goal.parts import Part, Reward
 from blockrl.algorithms.goal.relations import Relations
 from blockrl.algorithms.goal.sac import euclidean
-from blockrl.algorithms.pasf_grounded import contacts
+from blockrl.algorithms.goal.spatial_softmax import SpatialSoftmaxEncoder
+from blockrl.algorithms.pasf_grounded import contacts, losses
 from blockrl.algorithms.pasf_grounded.representation import GroundedRepresentation
 from blockrl.algorithms.pasf_grounded.servo import Servo
 from blockrl.algorithms.pasf_grounded.settings import PASFGroundedSettings
 
 _LEAD = 4
+_DOUBTED = 256
 _TOUCHING = 3.0
 _FAR, _ARRIVED = 0.5, 0.3
 _LOG_DEVIATION = -0.5
@@ -113,6 +115,7 @@ class HandController(SACController[PASFGroundedSettings]):
         relations.spread.copy_(spread)
         self.trainer.goals.update()
 
+    @torch.no_grad()
     def fit_pusher(self) -> Metrics:
         """Measure the objects as discs, and return their `straightness` and their `room`."""
         relations, grounded, count = _relations(self), _grounded(self), _objects(self)
@@ -127,6 +130,9 @@ class HandController(SACController[PASFGroundedSettings]):
         found = contacts.fit_disc(*pushes, visited.flatten(0, 1))
         for kept, value in zip((pusher.centre, pusher.plane, pusher.radius), found, strict=True):
             kept.copy_(value)
+        shown = self.buffer.frames[losses.evenly(self.buffer.steps, _DOUBTED)]
+        encoder = cast(SpatialSoftmaxEncoder, self.policy.encoder)
+        pusher.doubt.copy_(encoder.with_doubts(shown, count)[1].median().clamp(min=1e-3))
         return {
             "straightness": contacts.straightness(pusher, *pushes),
             "room": contacts.room(pusher, places, visited),
