@@ -14,6 +14,8 @@ _SURE, _RAREST = 0.8, 0.04
 _LEAST_NOISE = 2.0
 _RAMP = 24.0
 """Levels above the noise over which a pixel becomes opaque."""
+_BLEEDING = 0.25
+"""The share of a pixel's difference that blur and compression may spill onto its neighbours."""
 _REACH = 0.06
 """How far around a pixel the scenery is looked at, as a share of the picture's side."""
 _UNLIKE = 15.0
@@ -55,7 +57,9 @@ class StillMatte(nn.Module):
         """Return cutouts as bytes, [states, height, size, 4]: α·F, and then α."""
         frames = views[0].float()
         frames = frames / _lights(frames, self.background)
-        above = _gaps(frames, self.background) - self.floor
+        gaps = _gaps(frames, self.background)
+        beside = functional.max_pool2d(gaps[..., 0], 3, stride=1, padding=1)[..., None]
+        above = gaps - self.floor - _BLEEDING * beside
         opacity = torch.where(self.slopes > 0, above * self.slopes, 1).clamp_(0, 1)
         colours = (frames - (1 - opacity) * self.background).clamp_(min=0).minimum(255 * opacity)
         return torch.cat([colours, 255 * opacity], dim=-1).round_().byte()
