@@ -21,6 +21,8 @@ from blockrl.envs.looks.pixels import background, texture
 from blockrl.envs.scenes.looks import LOOKS
 
 _AHEAD = 4
+_TIMID = 0.25
+"""An action shorter than this gets credit in proportion."""
 _MATTED = 400
 
 
@@ -52,7 +54,7 @@ def _error(
         latents = policy.encoder(film)
         goals = latents if rows.all() else policy.encoder(film * rows)
         taken.append(policy.actor(policy.states(latents[stacked], goals[ahead:], readings[now])))
-    agreed = (functional.normalize(torch.stack(taken) - still, dim=-1) * sums).sum()
+    agreed = (functional.normalize(torch.stack(taken) - still, dim=-1, eps=_TIMID) * sums).sum()
     return 1 - float(agreed / sums.norm(dim=-1).sum().clamp(min=1e-9))
 
 

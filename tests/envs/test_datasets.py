@@ -66,9 +66,9 @@ def by_minari(folder, monkeypatch, data_format, space=None):
 def assert_as_played(logs, episode, start, stop):
     pictures, places, targets = dot_episodes()[episode]
     read, shown = logs.read(Piece(episode, start, stop)), slice(start, stop + 1)
-    errors = np.abs(read.frames[:, :48] - resize(pictures[shown], 48).astype(int)).mean((1, 2, 3))
-    # The next frame is 1.9 levels away at least.
-    assert errors.max() < 1.5
+    errors = np.abs(read.frames[:, None, :48] - resize(pictures, 48).astype(int)).mean((2, 3, 4))
+    # Compression costs a few levels, and leaves each frame nearest to its own.
+    assert np.array_equal(places[errors.argmin(1)], places[shown]) and errors.min(1).max() < 3
     assert np.array_equal(read.proprio, places[shown])
     assert np.allclose(read.actions, (targets - places)[start:stop] / 5)
     return read
@@ -200,15 +200,16 @@ def wander(rng, _):
 @pytest.mark.parametrize(
     ("play", "episodes", "words"),
     [
-        (wander, 50, None),
-        (wander, 5, "it has 500 steps"),
-        (lambda rng, _: wander(rng, _) * (1, 0), 50, "axes [1] hardly vary"),
-        (lambda rng, _: wander(rng, _)[:, [0, 0]], 50, "always move together"),
-        (lambda _, same: wander(same, _), 50, "nearly one path"),
-        (lambda rng, _: np.sin(np.arange(100)[:, None] / 9 + 9 * rng.random(2)), 50, "positions"),
+        (wander, 8, None),
+        (wander, 2, "it has 200 steps"),
+        (lambda rng, _: wander(rng, _) * (1, 0), 8, "axes [1] hardly vary"),
+        (lambda rng, _: wander(rng, _)[:, [0, 0]], 8, "always move together"),
+        (lambda _, same: wander(same, _), 8, "nearly one path"),
+        (lambda rng, _: np.sin(np.arange(100)[:, None] / 9 + 9 * rng.random(2)), 8, "positions"),
     ],
 )
-def test_play_that_covers_too_little_is_warned_of(tmp_path, play, episodes, words):
+def test_play_that_covers_too_little_is_warned_of(tmp_path, monkeypatch, play, episodes, words):
+    monkeypatch.setattr("blockrl.envs.datasets.audit._FEWEST_STEPS", 500)
     writer = MinariWriter(tmp_path, (IMAGE, Box(-1, 1, (2,))), "a test")
     for seed in range(episodes):
         actions = np.float32(play(np.random.default_rng(seed), np.random.default_rng(0)))

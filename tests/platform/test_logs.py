@@ -100,8 +100,8 @@ def test_logs_stream_through_a_smaller_buffer_and_resume(play):
     other.restore(run)
 
     assert len(buffer.aligned_steps()) == 48
-    # One episode of the twelve is held out, and each action lasts a step.
-    assert len(held) == 11 * 24
+    # One episode of the twelve is held out, and each action lasts three steps.
+    assert len(held) == 11 * 24 / 3
     assert other.step()["loss/latents"] == run.step()["loss/latents"]
 
 

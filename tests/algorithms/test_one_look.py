@@ -1,0 +1,59 @@
+"""What learning from one look adds: a matte of what stays still, windows, and a held-out score."""
+
+import numpy as np
+import pytest
+import torch
+
+from blockrl.algorithms.goal.windows import windows
+from blockrl.algorithms.pasf_grounded.heading import heading_errors
+from blockrl.algorithms.pasf_grounded.still_matte import StillMatte
+from blockrl.envs.goal.rollouts import Recording, play, replaying
+from tests.algorithms.goal_toys import HORIZON, Slider, toy_run
+from tests.algorithms.test_grounded import SMALL, share_of_do_nothing
+
+
+@pytest.mark.parametrize(("noise", "flicker"), [(0, 0), (3, 0), (2, 0.2)])
+def test_an_object_that_rests_most_of_the_time_is_not_taken_for_scenery(noise, flicker):
+    rng = np.random.default_rng(0)
+    frames = np.tile(100 + 15 * rng.random((48, 48, 3)), (100, 1, 1, 1))
+    covered = np.zeros((100, 48, 48), bool)
+    for mask, corner in zip(
+        covered, [(20, 20)] * 70 + [*rng.integers(40, size=(30, 2))], strict=True
+    ):
+        mask[corner[0] : corner[0] + 7, corner[1] : corner[1] + 7] = True
+    frames[covered] = (190, 60, 60)
+    frames *= 1 + flicker * rng.uniform(-1, 1, (100, 1, 1, 3))
+    views = torch.tensor(frames + noise * rng.standard_normal(frames.shape)).byte()[None]
+    matte = StillMatte((48, 48, 3))
+
+    assert matte.fit(views)[1] == pytest.approx(1 - 49 / 48**2, abs=0.01)
+    opacity = matte(views)[..., 3] / 255
+    assert opacity[covered].mean() > 0.95 and opacity[~covered].mean() < 0.01
+
+
+def test_windows_cover_long_episodes_and_pad_short_ones():
+    def recording(steps):
+        counts = np.arange(steps + 1)
+        return Recording(counts.astype("u1"), counts[:, None], np.float32(counts[1:, None]))
+
+    batch = windows([recording(9), recording(2)], 4, np.float32([-0.5]))
+
+    assert batch["frames"][:, [0, -1]].tolist() == [[0, 4], [2, 6], [5, 9], [0, 2]]
+    assert np.array_equal(batch["actions"][:3, :, 0], batch["frames"][:3, 1:])
+    assert batch["actions"][3, :, 0].tolist() == [1, 2, -0.5, -0.5]
+    assert batch["frames"][3].tolist() == batch["proprio"][3, :, 0].tolist() == [0, 1, 2, 2, 2]
+
+
+def test_one_look_carries_over_by_pasting_and_the_held_out_score_tells():
+    task = Slider(domains=["train/0", "test/0", "test/1"])
+    actions = np.float32(np.random.default_rng(0).uniform(-1, 1, (12, HORIZON, 1)))
+    held_out, found = vars(play(task, "train/0", range(12), replaying(actions), HORIZON)), {}
+    for updates in (300, 0):
+        run = toy_run("pasf-grounded", task, **SMALL | {"grounding_updates": updates}, hand_gain=2)
+        run.step()
+        with torch.no_grad():
+            errors = heading_errors(run.trainer.policy, held_out, np.zeros(1, "f"))
+        found[updates] = (share_of_do_nothing(run, "test"), errors["pasted"])
+
+    assert found[300][0] < 0.25 < found[0][0]
+    assert found[300][1] < 0.2 < found[0][1]

@@ -1,0 +1,127 @@
+"""The pusher, on discs whose places are known: its law, its fit, and its memory."""
+
+import numpy as np
+import onnxruntime
+import pytest
+import torch
+from torch.nn.functional import normalize
+
+from blockrl.algorithms.goal.policy import GoalPolicy
+from blockrl.algorithms.goal.pushing import Pusher
+from blockrl.algorithms.pasf_grounded import contacts, objects
+from blockrl.platform.export import export_onnx
+from tests.algorithms.goal_toys import LAYOUT, draw
+
+RADIUS = 0.4
+CENTRE = torch.tensor([[-1.5, 0.3, 0], [0.2, 1.1, 0], [0.1, -0.2, -0.5]])
+"""A mirrored, skewed camera, and a third axis that lifts the hand."""
+
+
+def uniform(*shape, seed=0):
+    return 2 * torch.rand(shape, generator=torch.Generator().manual_seed(seed)) - 1
+
+
+def fitted():
+    pusher = Pusher(3)
+    pusher.centre, pusher.plane, pusher.radius = CENTRE, torch.eye(3, 2), torch.tensor(RADIUS)
+    return pusher
+
+
+def places_of(middles):
+    return (middles - CENTRE[2, :2]) @ CENTRE[:2, :2].inverse()
+
+
+def step(hands, middles, actions):
+    hands = hands + 0.2 * actions
+    sides = middles - hands[:, None, :2]
+    low = (hands[:, None, 2:] - CENTRE[2, 2]).abs() < 0.2
+    depths = (RADIUS - sides.norm(dim=-1, keepdim=True)).clamp(min=0)
+    return hands, middles + low * depths * normalize(sides, dim=-1)
+
+
+@pytest.mark.parametrize(("starts", "most"), [([[0.9, 0]], 0.12), ([[-0.9, 0], [0.9, 0]], 0.2)])
+def test_it_brings_discs_to_goals_on_every_side_and_then_the_hand_to_its_own(starts, most):
+    middles, pusher = torch.tensor(starts).expand(64, -1, -1), fitted()
+    goals, hands = middles + 0.6 * uniform(*middles.shape), torch.zeros(64, 3)
+    rest, found = torch.tensor([0, 1.8, 0.3]).expand(64, -1), torch.ones(len(starts))
+    for _ in range(120):
+        actions = pusher(hands, rest, places_of(middles), places_of(goals), found).tanh()
+        hands, middles = step(hands, middles, actions)
+
+    assert (middles - goals).norm(dim=-1).quantile(0.9) < most
+    assert (hands - rest).norm(dim=-1).median() < 0.01
+
+
+def test_it_is_silent_until_it_is_fitted():
+    places = uniform(2, 5, 1, 2)
+
+    assert not Pusher(3)(*uniform(2, 5, 3), *places, torch.ones(1)).any()
+
+
+def test_the_fit_finds_the_disc_and_the_table_among_false_moves():
+    places, ways = uniform(300, 2), normalize(uniform(300, 2, seed=1), dim=1)
+    hands = places @ CENTRE[:2] + CENTRE[2] + 0.05 * uniform(300, 3, seed=2)
+    hands[:, :2] -= RADIUS * ways
+    hands[:, 2] += 0.1 + 0.1 * places[:, 1]
+    hands[:100] = 2 * uniform(100, 3, seed=3)
+    visited = 2 * uniform(2000, 3, seed=4)
+    visited[:, 2].clamp_(min=CENTRE[2, 2])
+
+    centre, plane, radius = contacts.fit_disc(
+        places, ways @ CENTRE[:2, :2].inverse(), hands, visited
+    )
+
+    assert torch.allclose(centre, CENTRE, atol=0.03) and radius == pytest.approx(RADIUS, abs=0.02)
+    assert torch.allclose(plane @ plane.T, torch.diag(torch.tensor([1.0, 1, 0])), atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("spread", "reach", "fits"), [((1, 1), 3, True), ((1, 1), 1, False), ((1, 0.1), 3, False)]
+)
+def test_there_is_room_if_objects_rest_in_a_plane_that_the_hand_can_go_round(spread, reach, fits):
+    places = (0.5 * uniform(40, 1, 1, 2) * torch.tensor(spread)).expand(-1, 30, -1, -1)
+
+    assert (contacts.room(fitted(), places, reach * uniform(40, 30, 3, seed=1)) > 0.9) == fits
+
+
+def test_a_hidden_disc_is_followed_by_the_hand_that_pushes_it():
+    pusher, hands, middles = fitted(), torch.tensor([[0.0, 0, -0.5]]), torch.tensor([[[0.6, 0]]])
+    tracked, elsewhere = places_of(middles), torch.full((1, 1, 2), 3.0)
+    for _ in range(8):
+        hands, middles = step(hands, middles, torch.tensor([[1.0, 0, 0]]))
+        tracked = pusher.track(hands, tracked, elsewhere, torch.tensor([[9.0]]))
+
+    assert middles[0, 0, 0] == pytest.approx(2) and (tracked - places_of(middles)).norm() < 0.06
+    assert torch.allclose(pusher.track(hands, tracked, elsewhere, torch.zeros(1, 1)), elsewhere)
+
+
+def test_a_weaker_blob_does_not_move_an_object():
+    masks = torch.zeros(1, 48, 48)
+    masks[0, 30:33, 10:13] = masks[0, 2:4, 40:42] = 1
+
+    assert objects.strongest(masks, 1, 9).nonzero()[:, 1:].float().mean(0).tolist() == [31, 11]
+    assert objects.strongest(masks, 2, 18).equal(masks)
+
+
+def test_onnx_remembers_as_the_policy_does(tmp_path):
+    torch.manual_seed(0)
+    sizes = {"latent_size": 5, "channels": 4, "related_objects": 1, "hidden": [8]}
+    bounds = {"action_low": [-1] * 3, "action_high": [1] * 3, "relative_goal": True}
+    layout = {"encoder": "spatial-softmax", "layout": LAYOUT.model_dump(mode="json")}
+    policy = GoalPolicy(sizes | bounds | layout).eval()
+    policy.actor.relations.pusher = fitted()
+    policy.actor.relations.found += 1
+    export_onnx(policy, tmp_path / "policy.onnx")
+    session = onnxruntime.InferenceSession(tmp_path / "policy.onnx")
+    state = {"earlier_latents": np.zeros((1, 1, 5), "f"), "started": np.zeros(1, "f")}
+    actions = []
+    for frame in draw(np.zeros(3), "train/0"):
+        images = {"observation": frame, "desired_goal": frame[::-1].copy()}
+        action, *later = session.run(None, {k: v[None] for k, v in images.items()} | state)
+        state = dict(zip(state, later, strict=True))
+        actions.append(policy.act(images))
+        assert np.allclose(action[0], actions[-1], atol=1e-4)
+        state["earlier_latents"][0, 0, 3:] += 1
+        policy._stack = torch.tensor(state["earlier_latents"])
+
+    assert not np.allclose(actions[0], actions[1], atol=1e-3)
