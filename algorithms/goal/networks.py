@@ -11,6 +11,8 @@ from torch.nn import functional
 from blockrl.algorithms.goal.relations import Relations
 
 LOG_STD_RANGE = (-20.0, 2.0)
+LAW_LOG_STD = -0.5
+"""Of the noise with which a control law explores."""
 
 
 def full_precision(tensor: Tensor) -> torch.autocast:
@@ -54,17 +56,27 @@ class Actor(nn.Module):
 
     def forward(self, states: Tensor) -> Tensor:
         """Return the actions at the Gaussian's mean."""
-        return torch.tanh(self.layers(states).chunk(2, dim=-1)[0])
+        return torch.tanh(self._gaussian(states)[0])
 
     def sample(self, states: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
         """Return actions and their log densities, given standard normal noise [batch, axes]."""
-        mean, log_std = self.layers(states).float().chunk(2, dim=-1)
+        mean, log_std = self._gaussian(states)
         log_std = log_std.clamp(*LOG_STD_RANGE)
         raw = torch.addcmul(mean, log_std.exp(), noise)
         # log(1 − tanh² u) = 2·(log 2 − u − softplus(−2u)), which stays finite where tanh is ±1.
         squash = 2 * (raw + functional.softplus(-2 * raw))
         constant = noise.shape[-1] * (0.5 * math.log(2 * math.pi) + 2 * math.log(2))
         return torch.tanh(raw), (squash - log_std - 0.5 * noise.square()).sum(dim=-1) - constant
+
+    def _gaussian(self, states: Tensor) -> tuple[Tensor, Tensor]:
+        """A pusher that has been fitted takes the layers' place."""
+        mean, log_std = self.layers(states).float().chunk(2, dim=-1)
+        if self.relations is None:
+            return mean, log_std
+        latents, second = states[:, : 2 * self.latent_size].chunk(2, dim=-1)
+        pushes = self.relations.pushes(latents, second + latents * self.relative_goal)
+        fitted = self.relations.pusher.radius > 0
+        return torch.where(fitted, pushes, mean), torch.where(fitted, LAW_LOG_STD, log_std)
 
 
 class TwinCritic(nn.Module):

@@ -97,7 +97,7 @@ class GoalPolicy(Policy):
         )
 
     def latents(self, frames: Tensor, stack: Tensor | None) -> tuple[Tensor, Tensor]:
-        """Return the frames' latents as they are seen, and with the objects tracked from a stack."""
+        """Return the frames' latents as they are seen, and with objects tracked from a stack."""
         relations = self.actor.relations
         if stack is None or relations is None:
             return (seen := self.encoder(frames)), seen

@@ -3,6 +3,8 @@
 Each is taken for a disc. All is measured in the hand's latents, in which an action is a step.
 """
 
+from typing import Any
+
 import torch
 from torch import Tensor, nn
 
@@ -23,7 +25,7 @@ _GAIN, _SATURATED = 3.0, 0.97
 
 
 class Pusher(nn.Module):
-    """Gives 0 until it has a `radius`. Lengths in the plane are in such radii."""
+    """It is fitted once it has a `radius`. Lengths in the plane are in such radii."""
 
     def __init__(self, axes: int) -> None:
         super().__init__()
@@ -35,6 +37,12 @@ class Pusher(nn.Module):
         """How far from its middle the hand touches an object."""
         self.doubt = nn.Buffer(torch.ones(()))
         """The encoder's usual doubt about an object's place."""
+
+    def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *rest: Any) -> None:
+        """A policy that was stored without one has one that is not fitted."""
+        for name, unfitted in self.named_buffers():
+            state.setdefault(prefix + name, torch.zeros_like(unfitted))
+        super()._load_from_state_dict(state, prefix, *rest)
 
     def track(self, hands: Tensor, earlier: Tensor, seen: Tensor, doubts: Tensor) -> Tensor:
         """Return the objects' latents. A hidden one stays where it was, or where the hand puts it.
@@ -66,7 +74,7 @@ class Pusher(nn.Module):
             goals: Theirs.
             found: 1 for each object that there is.
         """
-        unit = self.plane / (self.radius + 1e-6)
+        unit = self.plane / self.radius.clamp(min=1e-6)
         middles = places @ self.centre[:2] + self.centre[2]
         sides, ways = (hands[:, None] - middles) @ unit, (goals - places) @ self.centre[:2] @ unit
         left = _length(ways)
@@ -83,7 +91,7 @@ class Pusher(nn.Module):
 
         height = (chosen * middles).sum(1) + resting * hand_goals - hands
         height = height - height @ self.plane @ self.plane.T
-        actions = _GAIN * (self.radius * move @ self.plane.T + height) * (self.radius > 0)
+        actions = _GAIN * (self.radius * move @ self.plane.T + height)
         return (actions / (actions.abs().amax(1, keepdim=True) / _SATURATED).clamp(min=1)).atanh()
 
 
@@ -113,4 +121,5 @@ def _across(units: Tensor, towards: Tensor) -> Tensor:
 
 
 def _length(vectors: Tensor) -> Tensor:
-    return (vectors.square().sum(-1, keepdim=True) + 1e-8).sqrt()
+    # ONNX's optimiser would take so small a summand for 0, and drop it.
+    return vectors.square().sum(-1, keepdim=True).clamp(min=1e-8).sqrt()

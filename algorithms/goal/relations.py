@@ -16,12 +16,12 @@ class Relations(nn.Module):
     """What decides a push: which way each object has to go, and on which side of it the hand is.
 
     Both are nearly unit vectors, so that a controller sees a near miss as clearly as a far one.
-    Until an object is `found`, both are 0. Last comes what the `pusher` would do.
+    Until an object is `found`, both are 0.
     """
 
     def __init__(self, axes: int, objects: int) -> None:
         super().__init__()
-        self.axes, self.size = axes, objects * (axes + 2) + axes
+        self.axes, self.size = axes, objects * (axes + 2)
         self.pusher = Pusher(axes)
         self.found = nn.Buffer(torch.zeros(objects))
         self.contact = nn.Buffer(torch.zeros(3, axes))
@@ -35,9 +35,13 @@ class Relations(nn.Module):
         """Return [batch, size]."""
         sides, ways = self.reaches(latents), self.places(goals - latents)
         both = torch.cat([3 * _softly_unit(sides, 0.3), 2 * _softly_unit(ways, 0.2)], dim=-1)
+        return (both * self.found[:, None]).flatten(1)
+
+    def pushes(self, latents: Tensor, goals: Tensor) -> Tensor:
+        """Return what the `pusher` would do, before the tanh."""
         hands = latents[:, : self.axes], goals[:, : self.axes]
-        pushes = self.pusher(*hands, self.places(latents), self.places(goals), self.found)
-        return torch.cat([(both * self.found[:, None]).flatten(1), pushes], dim=1)
+        actions: Tensor = self.pusher(*hands, self.places(latents), self.places(goals), self.found)
+        return actions
 
     def places(self, latents: Tensor) -> Tensor:
         """Return the objects' part, [batch, objects, 2]."""

@@ -149,8 +149,10 @@ def _choose_controller(workers: GroundedWorkers, checks: Metrics) -> str:
     settings, learn, task_spec = workers.settings, workers.learn, workers.task_spec
     if workers.progress.notes["objects"]:
         slides = checks["straightness"] >= _LEAST_STRAIGHTNESS and checks["room"] >= _LEAST_ROOM
-        wanted = slides and settings.hand_gain is not None
-        return "pusher" if learn(HandController.follow_pusher, wanted) else "sac"
+        if slides and settings.hand_gain is not None:
+            return "pusher"
+        learn(HandController.drop_pusher)
+        return "sac"
     if settings.hand_gain is None:
         return "sac"
     if workers.progress.notes["metric"] == "hand":

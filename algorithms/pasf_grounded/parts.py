@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from blockrl.algorithms.core.method import Metrics
 from blockrl.algorithms.goal.control import SACController
 from blockrl.algorithms.goal.hindsight import SkewedGoals, relabel
+from blockrl.algorithms.goal.networks import LAW_LOG_STD
 from blockrl.algorithms.goal.parts import Part, Reward
 from blockrl.algorithms.goal.relations import Relations
 from blockrl.algorithms.goal.sac import euclidean
@@ -22,7 +23,6 @@ _LEAD = 4
 _DOUBTED = 256
 _TOUCHING = 3.0
 _FAR, _ARRIVED = 0.5, 0.3
-_LOG_DEVIATION = -0.5
 _HALVED = 30_000
 """Updates after which SAC's rate is half its first."""
 
@@ -98,7 +98,7 @@ class HandController(SACController[PASFGroundedSettings]):
         """Take SAC's networks. Where the objects are must be found anew."""
         super().adopt(state)
         _relations(self).found.zero_()
-        _relations(self).pusher.radius.zero_()
+        self.drop_pusher()
 
     def fit_sac(self, updates: int) -> Metrics:
         """Train at a rate that falls."""
@@ -138,14 +138,9 @@ class HandController(SACController[PASFGroundedSettings]):
             "room": contacts.room(pusher, places, visited),
         }
 
-    def follow_pusher(self, wanted: bool) -> bool:
-        """Have the actor do as the pusher says, and return whether it does. If not, silence it."""
-        actor, axes = self.policy.actor, _relations(self).axes
-        first = actor.state_size - self.policy.context.size - axes
-        chosen = torch.eye(actor.state_size, device=self.device)[first : first + axes]
-        follows = wanted and self._make_linear(chosen)
-        _relations(self).pusher.radius.mul_(follows)
-        return follows
+    def drop_pusher(self) -> None:
+        """Leave the acting to the actor's layers."""
+        _relations(self).pusher.radius.zero_()
 
     def probe(self, share: float) -> None:
         """Set the share of exploring steps that probe an object."""
@@ -153,29 +148,24 @@ class HandController(SACController[PASFGroundedSettings]):
 
     def fit_servo(self, updates: int) -> Metrics:
         """Call `Servo.fit`."""
-        return Servo(self.trainer).fit(updates, _LOG_DEVIATION)
-
-    def make_proportional(self, gain: float) -> bool:
-        """Set the actor's weights to a = tanh(gain·(z_g − z)), unless it is too narrow for that."""
-        actor = self.policy.actor
-        latents = torch.eye(actor.latent_size, device=self.device)
-        gaps = torch.cat([latents * (actor.relative_goal - 1), latents], dim=1)
-        return self._make_linear(gain * gaps[: _relations(self).axes])
+        return Servo(self.trainer).fit(updates, LAW_LOG_STD)
 
     @torch.no_grad()
-    def _make_linear(self, gains: Tensor) -> bool:
-        axes = len(gains)
+    def make_proportional(self, gain: float) -> bool:
+        """Set the actor's weights to a = tanh(gain·(z_g − z)), unless it is too narrow for that."""
+        actor, axes = self.policy.actor, _relations(self).axes
         if min(self.settings.hidden) < 2 * axes:
             return False
-        # Two units an axis, one for each sign, carry a number through every ReLU.
-        same = torch.eye(axes, device=self.device)
-        signs = torch.cat([same, -same])
+        latents = torch.eye(actor.latent_size, device=self.device)
+        gaps = torch.cat([latents * (actor.relative_goal - 1), latents], dim=1)[:axes]
+        # Two units an axis, one for each sign, carry the gap through every ReLU.
+        signs = torch.cat([latents[:axes, :axes], -latents[:axes, :axes]])
         kept = [torch.eye(2 * axes, device=self.device) for _ in pairwise(self.settings.hidden)]
-        layers = [layer for layer in self.policy.actor.layers if isinstance(layer, nn.Linear)]
-        for layer, weights in zip(layers, [signs @ gains, *kept, signs.T], strict=True):
+        layers = [layer for layer in actor.layers if isinstance(layer, nn.Linear)]
+        for layer, weights in zip(layers, [signs @ gaps, *kept, gain * signs.T], strict=True):
             layer.weight.zero_()[: len(weights), : weights.shape[1]] = weights
             layer.bias.zero_()
-        layers[-1].bias[axes:] = _LOG_DEVIATION
+        layers[-1].bias[axes:] = LAW_LOG_STD
         return True
 
     def _at_contacts(self, later: int) -> tuple[Tensor, Tensor]:

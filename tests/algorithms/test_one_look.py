@@ -47,13 +47,15 @@ def test_windows_cover_long_episodes_and_pad_short_ones():
 def test_one_look_carries_over_by_pasting_and_the_held_out_score_tells():
     task = Slider(domains=["train/0", "test/0", "test/1"])
     actions = np.float32(np.random.default_rng(0).uniform(-1, 1, (12, HORIZON, 1)))
-    held_out, found = vars(play(task, "train/0", range(12), replaying(actions), HORIZON)), {}
-    for updates in (300, 0):
-        run = toy_run("pasf-grounded", task, **SMALL | {"grounding_updates": updates}, hand_gain=2)
-        run.step()
+    held_out = vars(play(task, "train/0", range(12), replaying(actions), HORIZON))
+    run = toy_run("pasf-grounded", task, **SMALL, hand_gain=2)
+    run.step()
+    found = []
+    for gain in (2, 0.05, -2):
+        run.trainer.controller.make_proportional(gain)
         with torch.no_grad():
             errors = heading_errors(run.trainer.policy, held_out, np.zeros(1, "f"))
-        found[updates] = (share_of_do_nothing(run, "test"), errors["pasted"])
+        found.append((share_of_do_nothing(run, "test"), errors["pasted"]))
 
-    assert found[300][0] < 0.25 < found[0][0]
-    assert found[300][1] < 0.2 < found[0][1]
+    assert max(found[0]) < 0.25
+    assert (np.diff(found, axis=0) > 0.3).all()

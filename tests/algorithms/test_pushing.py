@@ -6,8 +6,10 @@ import pytest
 import torch
 from torch.nn.functional import normalize
 
+from blockrl.algorithms.goal.networks import Actor
 from blockrl.algorithms.goal.policy import GoalPolicy
 from blockrl.algorithms.goal.pushing import Pusher
+from blockrl.algorithms.goal.relations import Relations
 from blockrl.algorithms.pasf_grounded import contacts, objects
 from blockrl.platform.export import export_onnx
 from tests.algorithms.goal_toys import LAYOUT, draw
@@ -52,10 +54,15 @@ def test_it_brings_discs_to_goals_on_every_side_and_then_the_hand_to_its_own(sta
     assert (hands - rest).norm(dim=-1).median() < 0.01
 
 
-def test_it_is_silent_until_it_is_fitted():
-    places = uniform(2, 5, 1, 2)
+@pytest.mark.parametrize("relative_goal", [False, True])
+def test_it_acts_in_the_actors_place_once_it_is_fitted(relative_goal):
+    actor, (latents, goals) = Actor(5, [8], 3, relative_goal, 0, Relations(3, 1)), uniform(2, 6, 5)
+    actor.relations.found += 1
+    states = actor.states(latents, goals)
+    assert actor(states).equal(actor.layers(states)[:, :3].tanh())
 
-    assert not Pusher(3)(*uniform(2, 5, 3), *places, torch.ones(1)).any()
+    actor.relations.pusher = fitted()
+    assert torch.allclose(actor(states), actor.relations.pushes(latents, goals).tanh(), atol=1e-5)
 
 
 def test_the_fit_finds_the_disc_and_the_table_among_false_moves():

@@ -1,4 +1,4 @@
-"""Episodes of a square that is sent to one position after another, as a leader arm would send it."""
+"""Episodes of a square that is sent to one position after another, as by a leader arm."""
 
 import numpy as np
 

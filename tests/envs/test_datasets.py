@@ -1,4 +1,4 @@
-"""Datasets read as Minari and LeRobot wrote them, and a fault is named with its file and episode."""
+"""Datasets read as Minari and LeRobot wrote them. A fault is named with its file and episode."""
 
 import json
 import tarfile
