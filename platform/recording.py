@@ -70,7 +70,9 @@ def _goal_spaces(task_spec: GoalTaskSpec) -> tuple[Dict, Box]:
     layout = task_spec.layout
     image = Box(0, 255, (layout.size, layout.size, 3), np.uint8)
     vectors = {at.name: Box(-np.inf, np.inf, at.shape, np.float32) for at in layout.proprio}
-    return Dict({at.image.name: image for at in layout.cameras} | vectors), task_spec.spaces()[1]
+    return Dict({**{at.image.name: image for at in layout.cameras}, **vectors}), task_spec.spaces()[
+        1
+    ]
 
 
 def _goal_episodes(
@@ -107,7 +109,8 @@ def _discrete_episodes(
     with _gymnasium_env(problem.env) as env:
         env.action_space.seed(int(rng.integers(2**31)))
         for seed in draw_seeds(rng, count):
-            observations, actions, rewards = [adapter.reset(env, seed=seed)[0]], [], []
+            observations, rewards = [adapter.reset(env, seed=seed)[0]], []
+            actions: list[Any] = []
             terminated = truncated = False
             if policy:
                 policy.reset()

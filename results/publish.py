@@ -43,7 +43,8 @@ def page() -> str:
     harder = reported["settings"].str.contains("env.webcam|env.frames") | (
         reported["env"] == "push-two"
     )
-    plain = reported[~harder]
+    logged = reported["settings"].str.contains("data.path")
+    plain = reported[~harder & ~logged]
     imported = plain[plain["env"].str.contains(":")]
     minigrid = imported["env"].str.startswith("minigrid:")
     shifts = table.read(table.SHIFTS)
@@ -55,6 +56,7 @@ def page() -> str:
         "scenes": _scenes(imported[~minigrid]),
         "minigrid": _minigrid(imported[minigrid]),
         "harder": _shares(reported[harder]),
+        "logged": _shares(reported[logged]),
         "kept": _kept(shifts),
         "shifts": _shifts(shifts[shifts["env"] == "reach"]),
         "not_run": _not_run(runs),

@@ -25,6 +25,8 @@ def name_of(spec: Spec) -> dict[str, Any]:
     values = dict(leaves(spec.dump()))
     if body := values.get("env.body"):  # A scene with no goals of its own opens only with it.
         given["env.body"] = body
+    if data := values.get("data.path"):  # `page.md` says how each is recorded.
+        given["data.path"] = f"logs/{Path(data).name}"
     for section in ("env.", "stop.", "algo."):  # Each one's defaults depend on those before.
         plain = dict(leaves(resolve(spec_from_names(algo, env, given), complete=True).dump()))
         given |= {k: v for k, v in values.items() if k.startswith(section) and v != plain[k]}

@@ -61,7 +61,7 @@ class _Reader(nn.Module):
 class _Deployed(nn.Module):
     def __init__(self, policy: "GoalPolicy") -> None:
         super().__init__()
-        self.policy, self.tracks, self.remembered = policy, policy.tracks, _remembered(policy)
+        self.policy = policy
         layout = policy.layout
         self.readers = nn.ModuleList(_Reader(image, layout.size) for image in layout.images)
         bounds = inner_bounds(policy.description["action_low"], policy.description["action_high"])
@@ -79,12 +79,12 @@ class _Deployed(nn.Module):
         vectors = [next(given).reshape(targets.shape[0], -1) for _ in layout.proprio]
         proprio = torch.cat(vectors, dim=1) if vectors else targets[:, :0]
         earlier, started = next(given, None), next(given, None)
-        seen, tracked = policy.latents(torch.cat(views, dim=1), earlier if self.tracks else None)
+        seen, tracked = policy.latents(torch.cat(views, dim=1), earlier)
         stack, state = push(seen, None, layout.frames), []
         if started is not None:
             later = push(tracked, earlier, layout.frames)
             stack = torch.where(started[:, None, None] > 0, later, stack)
-            state = [stack[:, : self.remembered], torch.ones_like(started)]
+            state = [stack[:, : _remembered(policy)], torch.ones_like(started)]
         actions = policy.actor(policy.states(stack, targets, proprio))
         scaled: Tensor = (self.high + self.low) / 2 + (self.high - self.low) / 2 * actions
         scaled = scaled.clamp(self.low, self.high)

@@ -70,13 +70,12 @@ class Actor(nn.Module):
 
     def _gaussian(self, states: Tensor) -> tuple[Tensor, Tensor]:
         """A pusher that has been fitted takes the layers' place."""
-        mean, log_std = self.layers(states).float().chunk(2, dim=-1)
-        if self.relations is None:
+        if self.relations is None or not self.relations.pusher.fitted:
+            mean, log_std = self.layers(states).float().chunk(2, dim=-1)
             return mean, log_std
         latents, second = states[:, : 2 * self.latent_size].chunk(2, dim=-1)
         pushes = self.relations.pushes(latents, second + latents * self.relative_goal)
-        fitted = self.relations.pusher.radius > 0
-        return torch.where(fitted, pushes, mean), torch.where(fitted, LAW_LOG_STD, log_std)
+        return pushes, torch.full_like(pushes, LAW_LOG_STD)
 
 
 class TwinCritic(nn.Module):

@@ -88,18 +88,16 @@ class GoalPolicy(Policy):
     @property
     def tracks(self) -> bool:
         """Whether it remembers where the objects are, as a pusher must while its arm hides them."""
-        return self.actor.relations is not None and bool(self.actor.relations.pusher.radius > 0)
+        return self.actor.relations is not None and self.actor.relations.pusher.fitted
 
     def observe(self, frames: Tensor, stack: Tensor | None) -> Tensor:
         """Return the stack of latents after these frames. It is None at an episode's start."""
-        return push(
-            self.latents(frames, stack if self.tracks else None)[1], stack, self.layout.frames
-        )
+        return push(self.latents(frames, stack)[1], stack, self.layout.frames)
 
     def latents(self, frames: Tensor, stack: Tensor | None) -> tuple[Tensor, Tensor]:
         """Return the frames' latents as they are seen, and with objects tracked from a stack."""
         relations = self.actor.relations
-        if stack is None or relations is None:
+        if stack is None or relations is None or not self.tracks:
             return (seen := self.encoder(frames)), seen
         encoder = cast(SpatialSoftmaxEncoder, self.encoder)
         seen, doubts = encoder.with_doubts(frames, len(relations.found))

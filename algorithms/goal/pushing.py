@@ -25,7 +25,7 @@ _GAIN, _SATURATED = 3.0, 0.97
 
 
 class Pusher(nn.Module):
-    """It is fitted once it has a `radius`. Lengths in the plane are in such radii."""
+    """Lengths in the plane are in units of `radius`."""
 
     def __init__(self, axes: int) -> None:
         super().__init__()
@@ -37,12 +37,20 @@ class Pusher(nn.Module):
         """How far from its middle the hand touches an object."""
         self.doubt = nn.Buffer(torch.ones(()))
         """The encoder's usual doubt about an object's place."""
+        self.fitted = False
+
+    def fit(self, centre: Tensor, plane: Tensor, radius: Tensor) -> None:
+        """Take these measures. A radius of 0 undoes a fit."""
+        for own, given in ((self.centre, centre), (self.plane, plane), (self.radius, radius)):
+            own.copy_(given)
+        self.fitted = bool(radius > 0)
 
     def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *rest: Any) -> None:
         """A policy that was stored without one has one that is not fitted."""
         for name, unfitted in self.named_buffers():
             state.setdefault(prefix + name, torch.zeros_like(unfitted))
         super()._load_from_state_dict(state, prefix, *rest)
+        self.fitted = bool(state[f"{prefix}radius"] > 0)
 
     def track(self, hands: Tensor, earlier: Tensor, seen: Tensor, doubts: Tensor) -> Tensor:
         """Return the objects' latents. A hidden one stays where it was, or where the hand puts it.
@@ -74,7 +82,7 @@ class Pusher(nn.Module):
             goals: Theirs.
             found: 1 for each object that there is.
         """
-        unit = self.plane / self.radius.clamp(min=1e-6)
+        unit = self.plane / self.radius
         middles = places @ self.centre[:2] + self.centre[2]
         sides, ways = (hands[:, None] - middles) @ unit, (goals - places) @ self.centre[:2] @ unit
         left = _length(ways)

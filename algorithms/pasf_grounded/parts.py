@@ -127,9 +127,7 @@ class HandController(SACController[PASFGroundedSettings]):
         labels = grounded.labels(episodes.flatten())
         places = relations.places(labels)[:, :count].unflatten(0, episodes.shape)
         visited = labels[:, : relations.axes].unflatten(0, episodes.shape)
-        found = contacts.fit_disc(*pushes, visited.flatten(0, 1))
-        for kept, value in zip((pusher.centre, pusher.plane, pusher.radius), found, strict=True):
-            kept.copy_(value)
+        pusher.fit(*contacts.fit_disc(*pushes, visited.flatten(0, 1)))
         shown = self.buffer.frames[losses.evenly(self.buffer.steps, _DOUBTED)]
         encoder = cast(SpatialSoftmaxEncoder, self.policy.encoder)
         pusher.doubt.copy_(encoder.with_doubts(shown, count)[1].median().clamp(min=1e-3))
@@ -140,7 +138,8 @@ class HandController(SACController[PASFGroundedSettings]):
 
     def drop_pusher(self) -> None:
         """Leave the acting to the actor's layers."""
-        _relations(self).pusher.radius.zero_()
+        pusher = _relations(self).pusher
+        pusher.fit(pusher.centre, pusher.plane, 0 * pusher.radius)
 
     def probe(self, share: float) -> None:
         """Set the share of exploring steps that probe an object."""

@@ -37,7 +37,8 @@ def iterate(workers: GoalWorkers, learn_epoch: Callable[[int], Metrics]) -> Metr
     goals: list[Frames | None] = [None] * most
     if epoch and most:
         # Every other episode goes for the task's own goal, which may be one of the user's.
-        goals[::2] = workers.learn(Goals.propose_goals, [0] * len(goals[::2]))
+        proposed = workers.learn(Goals.propose_goals, [0] * len(goals[::2]))
+        goals[::2] = goals[::2] if proposed is None else proposed
     with Background(lambda: learn_epoch(epoch)) as learning:
         wanted = (goal for done, goal in enumerate(goals) if done < least or not learning.done())
         batches = _play(workers, policy, wanted, random=not epoch)

@@ -1,6 +1,6 @@
 """A folder of recorded episodes, whoever wrote it."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from typing import Any, Protocol
 
 from gymnasium.spaces import Dict
@@ -10,7 +10,7 @@ Columns = dict[str, Iterable[NDArray[Any]]]
 """Images or vectors by name, each with an array a frame."""
 
 
-class Dataset(Protocol):
+class Dataset(Hashable, Protocol):
     """An episode of n steps has n + 1 frames. A fault is an `InputError` that says where it is."""
 
     @property

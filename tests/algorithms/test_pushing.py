@@ -25,7 +25,7 @@ def uniform(*shape, seed=0):
 
 def fitted():
     pusher = Pusher(3)
-    pusher.centre, pusher.plane, pusher.radius = CENTRE, torch.eye(3, 2), torch.tensor(RADIUS)
+    pusher.fit(CENTRE, torch.eye(3, 2), torch.tensor(RADIUS))
     return pusher
 
 
@@ -118,6 +118,7 @@ def test_onnx_remembers_as_the_policy_does(tmp_path):
     policy = GoalPolicy(sizes | bounds | layout).eval()
     policy.actor.relations.pusher = fitted()
     policy.actor.relations.found += 1
+    policy = GoalPolicy.restore(policy.snapshot())
     export_onnx(policy, tmp_path / "policy.onnx")
     session = onnxruntime.InferenceSession(tmp_path / "policy.onnx")
     state = {"earlier_latents": np.zeros((1, 1, 5), "f"), "started": np.zeros(1, "f")}
