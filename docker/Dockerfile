@@ -28,7 +28,7 @@ COPY pyproject.toml constraints.txt ./
 RUN python -c "import tomllib; \
 project = tomllib.load(open('pyproject.toml', 'rb'))['project']; \
 extras = project['optional-dependencies']; \
-print(*project['dependencies'], *extras['onnx'], *extras['robotics'], *extras['video'], \
+print(*project['dependencies'], *extras['data'], *extras['onnx'], *extras['robotics'], *extras['video'], \
 'setuptools', sep='\n')" \
         > requirements.txt \
     && pip install --no-cache-dir --constraint constraints.txt --requirement requirements.txt

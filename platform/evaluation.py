@@ -19,7 +19,7 @@ from blockrl.platform.runs.storage import Storage
 from blockrl.platform.spec.keys import flatten
 
 _VIDEO_FRAME_MS = 80
-_CHANGEABLE = ("seed", "env.")
+_CHANGEABLE = ("seed", "env.", "data.")
 
 
 def evaluate(

@@ -23,7 +23,8 @@ from blockrl.platform.runs.storage import Storage, WorkingCopy
 from blockrl.platform.spec.keys import flatten
 from blockrl.platform.spec.resolve import Spec
 
-_RESUMABLE = ("stop.", "resources.", "checkpoint.", "log", "env.module_dir", "algo.module_dir")
+_MOVABLE = ("env.module_dir", "algo.module_dir", "data.path")
+_RESUMABLE = ("stop.", "resources.", "checkpoint.", "log", *_MOVABLE)
 _SHOWN_SCORES = ("score/return", "score/ratio", "score/train", "score/validation")
 
 
@@ -95,7 +96,7 @@ def reopen(working_copy: WorkingCopy, overrides: Mapping[str, Any]) -> Spec | No
     if fixed := [key for key in overrides if not key.startswith(_RESUMABLE)]:
         raise InputError(
             f"{fixed[0]} cannot change once a run has started. A resume may set stop, resources, "
-            "checkpoint, log and a module_dir; for anything else, train a new run."
+            "checkpoint, log, data.path and a module_dir; for anything else, train a new run."
         )
     folder.mend_summary()
     summary, stop = folder.read_summary(), spec.problem.stop

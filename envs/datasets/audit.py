@@ -19,6 +19,7 @@ _VISIBLE = 20
 _LEAST_MOVED = 0.02
 _LEAST_VARIETY = 0.15
 _LEAST_SPREAD = 0.05
+_WIDER = 1.1
 _STEADY = 0.97
 _MORE = "Record play that moves every axis both ways, all over the workspace."
 
@@ -56,6 +57,10 @@ def audit(logs: Logs) -> list[Finding]:
         f"{', '.join(logs.cameras + logs.proprio)}, and acts from {bounds}.",
     )
     warnings = [*_amount(lengths), *_actions(recordings), *_pictures(recordings)]
+    own = np.array([task_spec.action_low, task_spec.action_high])
+    if (np.ptp(logs.action_bounds, axis=0) > _WIDER * np.ptp(own, axis=0)).any():
+        text = "The recorded actions go beyond the environment's bounds, and are clipped to them."
+        warnings.append(Finding("warning", text, "Check that both have the same units."))
     return [read, *(warnings or [Finding("ok", "The play uses every axis, and episodes differ.")])]
 
 

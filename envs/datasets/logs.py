@@ -64,7 +64,12 @@ def _opened(reader: str, folder: Path, stamp: int) -> Dataset:
 def _action_bounds(dataset: Dataset, relative_to: str | None) -> NDArray[Any]:
     """Where they span 0 they are made to lie evenly about it, so that sums of actions hold."""
     if relative_to is not None:
-        _match("relative_to", [relative_to], _vectors(dataset))
+        (relative_to,) = _match("relative_to", [relative_to], _vectors(dataset))
+        shape, axes = _offered(dataset)[relative_to].shape, dataset.action_bounds(None).shape[1:]
+        if shape != axes:
+            raise InputError(
+                f"data.relative_to: {relative_to!r} has the shape {shape}, and an action {axes}."
+            )
     low, high = dataset.action_bounds(relative_to).astype(np.float64)
     widest, signed = np.maximum(-low, high), (low < 0) & (high > 0)
     return np.array([np.where(signed, -widest, low), np.where(signed, widest, high)])
@@ -97,14 +102,16 @@ class Logs:
         self.cameras = images if alone else _match("cameras", cameras, images)
         proprio = data.proprio or [entry.name for entry in layout.proprio]
         self.proprio = _match("proprio", proprio, _vectors(self.dataset))
-        self._base = [data.relative_to] if data.relative_to else []
+        base = [data.relative_to] if data.relative_to else []
+        self._base = _match("relative_to", base, _vectors(self.dataset))
+        self.action_bounds = _action_bounds(self.dataset, data.relative_to)
+        """The dataset's own low and high."""
         self._spaces = named_spaces(self.dataset.space)
         numbers = sum(int(np.prod(self._spaces[name].shape or ())) for name in self.proprio)
-        axes = _action_bounds(self.dataset, data.relative_to).shape[1]
         for what, own, wanted in (
             ("cameras", len(self.cameras), len(layout.cameras)),
             ("numbers of proprio", numbers, layout.proprio_size),
-            ("action axes", axes, len(task_spec.action_low)),
+            ("action axes", self.action_bounds.shape[1], len(task_spec.action_low)),
         ):
             if own != wanted:
                 raise InputError(f"data: {data.path} gives {own} {what}, but env has {wanted}.")

@@ -18,6 +18,7 @@ Space = gymnasium.Space[Any]
 Path = tuple[str, ...]
 
 _GOAL_NAMES = ("desired_goal_{}", "goal_{}", "{}_goal")
+_ONE_ROBOT = " One robot needs no goal image: for that, set env.instances=1."
 _FORMS = {1: "grey", 3: "RGB", 4: "RGBA"}
 
 
@@ -69,6 +70,8 @@ def lay_out(space: Space, settings: GoalEnvSettings) -> tuple[ObservationLayout,
         raise InputError(
             f"env: the observation space is {space}. Goal methods need Gymnasium's goal Dict, "
             "with images as 'observation' and 'desired_goal', or a MuJoCo scene to photograph."
+            + _ONE_ROBOT
+            * has_images(space)
         )
     leaves = {
         path: leaf for path, leaf in _leaves(space) if not path[0].startswith("achieved_goal")
@@ -166,7 +169,7 @@ def _check_goals(cameras: tuple[Camera, ...]) -> None:
         key = "desired_goal" if name == "observation" else f"desired_goal_{name}"
         raise InputError(
             f"env: the observation has no goal image for {name!r}. Goal methods need Gymnasium's "
-            f"goal Dict: return the goal as that camera sees it, as {key!r}."
+            f"goal Dict: return the goal as that camera sees it, as {key!r}.{_ONE_ROBOT}"
         )
     for camera in cameras:
         if camera.goal and image_sides(camera.goal.shape) != image_sides(camera.image.shape):

@@ -8,6 +8,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from blockrl.envs.datasets.settings import NO_ENV
 from blockrl.envs.goal.contract import SPLITS
 from blockrl.platform.report import published, style
 from blockrl.platform.report.blocks import Block, Cell, Chart, Table, titled
@@ -36,6 +37,8 @@ def goal_blocks(place: str, groups: list[Group]) -> Iterator[Block]:
     """Yield the figures and tables of one environment."""
     name = groups[0].settings["env.name"]
     distance = f"final distance{_UNITS.get(name, '')}"
+    if name == NO_ENV:
+        distance = "held-out heading error"
     scored = [part for part in SPLITS if any(group.scores(part) for group in groups)]
     tasks = split(groups, Group.env)
     for task in tasks:

@@ -98,6 +98,7 @@ def test_a_lone_image_serves_an_environments_camera_whatever_its_name(tmp_path, 
         task_spec = task.task_spec
     actions = Logs(data, task_spec).read(Piece(0, 0, 8)).actions
 
+    assert "clipped" in audit(Logs(data, task_spec))[-1].text
     _, places, targets = dot_episodes()[0]
     bounds = task_spec.action_low, task_spec.action_high
     assert np.allclose(scale_actions(actions, *bounds), np.clip(targets - places, *bounds)[:8])
@@ -186,6 +187,7 @@ def test_a_dataset_never_has_its_environment_made(tmp_path, monkeypatch):
         ({"path": "."}, "is no dataset"),
         ({"path": "v3.0", "cameras": ["observation.images.frnt"]}, "Did you mean"),
         ({"path": "v3.0", "relative_to": "joints"}, "data.relative_to"),
+        ({"path": "v3.0", "proprio": ["front"]}, "data.proprio"),
     ],
 )
 def test_a_wrong_name_is_refused(lerobot, keys, words):
