@@ -52,7 +52,7 @@ def score_shifts(
     still = plain.evaluate(
         [RolloutRequest(GoalCollector.do_nothing, domain=names[0], seeds=seeds) for seeds in groups]
     )
-    do_nothing = _mean(still, "distances")
+    do_nothing, solved = _mean(still, "distances"), np.tile(_joined(still, "successes"), len(names))
     requests = [
         RolloutRequest(GoalCollector.evaluate, domain=n, seeds=seeds, film=True)
         for n in names
@@ -65,7 +65,7 @@ def score_shifts(
             progress(done / len(shifts), name)
             results = evaluator_of(ShiftedTask(task, shift)).evaluate(requests)
             distance, successes = _mean(results, "distances"), _joined(results, "successes")
-            rate = success_rate(successes, np.tile(_joined(still, "successes"), len(names)))
+            rate = success_rate(successes, solved)
             scores[name] = {
                 "distance": distance,
                 "do_nothing": do_nothing,

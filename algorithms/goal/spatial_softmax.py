@@ -13,6 +13,12 @@ _FLOOR = 25.0
 """Added to a channel's variance, in levels squared, so that a blank image stays blank."""
 
 
+def cell_middles(side: int, device: torch.device | None = None) -> Tensor:
+    """Return each cell's middle in [−1, 1], across and down, row by row: [side², 2]."""
+    line = torch.linspace(1 / side - 1, 1 - 1 / side, side, device=device)
+    return torch.cartesian_prod(line, line).flip(-1)
+
+
 class PointNetwork(nn.Module):
     """From planes, [batch·cameras, planes, size, size], to points in them, and on to latents.
 
@@ -36,9 +42,7 @@ class PointNetwork(nn.Module):
         self.joined = _Block(channels, channels, 3)
         self.maps = nn.Linear(channels, _POINTS, bias=False)
         self.side = (layout.size // 2 + 1) // 2
-        places = torch.linspace(1 / self.side - 1, 1 - 1 / self.side, self.side)
-        self.grid = nn.Buffer(torch.cartesian_prod(places, places).flip(-1), persistent=False)
-        """Each cell's middle, across and down."""
+        self.grid = nn.Buffer(cell_middles(self.side), persistent=False)
         inputs = 2 * _POINTS * len(layout.cameras)
         self.direct = nn.Linear(inputs, latent_size)
         self.bent = mlp(inputs, [128, 128], latent_size)

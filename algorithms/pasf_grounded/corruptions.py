@@ -13,6 +13,7 @@ from torch.nn import functional
 
 from blockrl.algorithms.goal.encoders import by_camera
 from blockrl.algorithms.goal.parts import Augmentation
+from blockrl.algorithms.goal.spatial_softmax import cell_middles
 from blockrl.algorithms.pasf_grounded.looks import Inventor
 from blockrl.algorithms.pasf_grounded.losses import evenly
 from blockrl.algorithms.pasf_grounded.segmenter import OBJECT
@@ -174,8 +175,7 @@ def _homographies(draws: _Draws, share: float, most: Tensor) -> Tensor:
 def _warp(images: Tensor, moves: Tensor) -> Tensor:
     """Edges repeat."""
     size = images.shape[-1]
-    places = torch.linspace(1 / size - 1, 1 - 1 / size, size, device=images.device)
-    rows, columns = torch.cartesian_prod(places, places).T
+    columns, rows = cell_middles(size, images.device).T
     sources = moves @ torch.stack([columns, rows, torch.ones_like(rows)])
     grid = (sources[:, :2] / sources[:, 2:]).mT.unflatten(1, (size, size))
     flat = images.flatten(0, 1)

@@ -1,5 +1,7 @@
 """Find the objects after the warm-up, and give their places in every aligned state."""
 
+from functools import partial
+
 import torch
 from torch import Tensor
 
@@ -9,12 +11,13 @@ from blockrl.algorithms.goal.trainer import GoalTrainer
 from blockrl.algorithms.pasf_grounded import losses, objects
 from blockrl.algorithms.pasf_grounded.segmenter import OBJECT, UNKNOWN, Segmenter, evidence
 from blockrl.algorithms.pasf_grounded.settings import PASFGroundedSettings
+from blockrl.algorithms.pasf_grounded.stages import in_stages
 from blockrl.algorithms.pasf_grounded.states import AlignedStates
 
 _JUDGED = 700
 _LEAST_EVIDENCE = 0.04
 """The share of states that must show three pixels of an object."""
-_STAGES, _UPDATES, _BATCH, _PEAK_LR = 10, 30, 12, 2e-2
+_UPDATES, _STAGE, _BATCH, _PEAK_LR = 300, 30, 12, 2e-2
 
 
 class ObjectFinder(Part[PASFGroundedSettings]):
@@ -84,6 +87,5 @@ class ObjectFinder(Part[PASFGroundedSettings]):
             error = self.segmenter.loss(cutouts[drawn], labels[drawn], weights)
             return error, {"loss/segmenter": error}
 
-        for stage in range(_STAGES):
-            optimizer.param_groups[0]["lr"] = _PEAK_LR * losses.one_cycle((stage + 0.5) / _STAGES)
-            self.trainer.fit(optimizer, loss, _UPDATES, tolerant=True)
+        stage = partial(self.trainer.fit, optimizer, loss, tolerant=True)
+        in_stages(optimizer, _UPDATES, _STAGE, losses.one_cycle(_PEAK_LR), stage)

@@ -1,6 +1,7 @@
 """What gives the latents a metric: the sum of actions, or else closeness in time."""
 
 import math
+from collections.abc import Callable
 
 import torch
 from torch import Generator, Tensor
@@ -73,6 +74,6 @@ def log_density(points: Tensor) -> Tensor:
     return (1 + near.sum(-1)).log()
 
 
-def one_cycle(share: float) -> float:
-    """Rise for a tenth of a cycle, and fall to zero along a cosine."""
-    return min(10 * share, 1.0) * (1 + math.cos(math.pi * share)) / 2
+def one_cycle(peak: float) -> Callable[[float], float]:
+    """Return a rate that rises for a tenth of a cycle, and falls to zero along a cosine."""
+    return lambda share: peak * (min(10 * share, 1.0) * (1 + math.cos(math.pi * share)) / 2)

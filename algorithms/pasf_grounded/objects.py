@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from blockrl.algorithms.goal.spatial_softmax import cell_middles
 from blockrl.algorithms.pasf_grounded.segmenter import OBJECT, SCENERY
 
 _FEWEST_PIXELS = 3
@@ -83,10 +84,9 @@ def describe(chances: Tensor, cutouts: Tensor, count: int, area: float) -> Tenso
     scores = whole - _CONFLICT * (conflicts + conflicts.T) - 0.02 * (times - times[:, None]).abs()
 
     side = chances.shape[-1]
-    line = torch.linspace(1 / side - 1, 1 - 1 / side, side, device=masks.device)
     weights, pixels = masks.topk(side * side // 8)
     colours = cutouts[..., :3].flatten(1, 2).gather(1, pixels[..., None].expand(-1, -1, 3))
-    places = torch.cartesian_prod(line, line).flip(-1)[pixels]
+    places = cell_middles(side, masks.device)[pixels]
     found = _clusters(torch.cat([places, colours * (_COLOUR / 255)], dim=-1), weights, count)
     found[shown == 0] = torch.nan
     return found[scores.argmax(1)]

@@ -17,6 +17,7 @@ from blockrl.algorithms.goal.trainer import GoalTrainer
 from blockrl.algorithms.pasf_grounded import losses
 from blockrl.algorithms.pasf_grounded.corruptions import Corrupted, moved_places
 from blockrl.algorithms.pasf_grounded.settings import PASFGroundedSettings
+from blockrl.algorithms.pasf_grounded.stages import in_stages
 
 if TYPE_CHECKING:
     from blockrl.algorithms.pasf_grounded.representation import GroundedRepresentation
@@ -61,7 +62,7 @@ class Student(Part[PASFGroundedSettings]):
 
     def fit(self, grounded: "GroundedRepresentation", updates: int) -> Metrics:
         """Take so many updates, and return the means of the loss's terms."""
-        steps, totals = grounded.states.steps(), Metrics()
+        steps = grounded.states.steps()
         chances = grounded.state_chances(steps).cumsum(0)
         means, weights = (_floats(network) for network in (self._acting, self.network))
         rows = self.trainer.rows(self.settings.pairs)
@@ -75,16 +76,17 @@ class Student(Part[PASFGroundedSettings]):
         def average() -> None:
             torch._foreach_lerp_(means, weights, 1 / (1 + _WINDOW * self.updates))
 
-        for done in range(0, updates, _STAGE):
-            count = min(_STAGE, updates - done)
+        def rate(_: float) -> float:
             rising = 1.0 if self.updates else 0.5
-            rate = rising * self.settings.lr / (1 + self.updates / _HALVED)
-            self.optimizer.param_groups[0]["lr"] = rate
+            return rising * self.settings.lr / (1 + self.updates / _HALVED)
+
+        def stage(count: int) -> Metrics:
             self.trainer.augmentation.renew()
             terms = self.trainer.fit(self.optimizer, loss, count, after=average, tolerant=True)
             self.updates += count
-            for name, value in terms.items():
-                totals[name] = totals.get(name, 0.0) + value * count / updates
+            return terms
+
+        totals = in_stages(self.optimizer, updates, _STAGE, rate, stage)
         self.trainer.average_norms(self.network)
         return totals
 

@@ -1,5 +1,7 @@
 """Label the aligned states where that is easy: in their cutouts, which show no scenery or noise."""
 
+from functools import partial
+
 import torch
 from torch import Tensor
 
@@ -11,6 +13,7 @@ from blockrl.algorithms.goal.spatial_softmax import PointNetwork
 from blockrl.algorithms.goal.trainer import GoalTrainer
 from blockrl.algorithms.pasf_grounded import losses
 from blockrl.algorithms.pasf_grounded.settings import PASFGroundedSettings
+from blockrl.algorithms.pasf_grounded.stages import in_stages
 from blockrl.algorithms.pasf_grounded.states import AlignedStates
 
 _STAGE = 50
@@ -46,7 +49,7 @@ class HandTeacher(Part[PASFGroundedSettings]):
             peak_lr: The cycle's highest rate.
             terms: Any of `hand`, `time`, and `anchor`, which holds the labels where they were.
         """
-        states, steps, totals = self._states, self._states.steps(), Metrics()
+        states, steps = self._states, self._states.steps()
         rows = self.trainer.rows(self.settings.pairs)
         gap = self.settings.longest_gap if "hand" in terms else _TIME_GAP
 
@@ -66,12 +69,8 @@ class HandTeacher(Part[PASFGroundedSettings]):
             chosen = {f"loss/{name}": found[name] for name in terms}
             return torch.stack([_WEIGHTS[name] * x for name, x in chosen.items()]).sum(), chosen
 
-        for done in range(0, updates, _STAGE):
-            count = min(_STAGE, updates - done)
-            share = (done + count / 2) / updates
-            self.optimizer.param_groups[0]["lr"] = peak_lr * losses.one_cycle(share)
-            for name, value in self.trainer.fit(self.optimizer, loss, count, tolerant=True).items():
-                totals[name] = totals.get(name, 0.0) + value * count / updates
+        stage = partial(self.trainer.fit, self.optimizer, loss, tolerant=True)
+        totals = in_stages(self.optimizer, updates, _STAGE, losses.one_cycle(peak_lr), stage)
         self.trainer.average_norms(self.network)
         self.label(states.episodes().flatten())
         return totals

@@ -202,13 +202,36 @@ def test_a_proportional_controller_reaches_goals_in_unseen_domains():
     assert share_of_do_nothing(grounded(Slider(), hand_gain=3), "test") < 0.2
 
 
-def test_one_training_domain_is_reported():
-    run = toy_run("pasf-grounded", Slider(domains=["train/0", "test/0"]))
+def test_domains_that_look_the_same_are_reported(monkeypatch):
+    monkeypatch.setitem(WALLS, "train/1", WALLS["train/0"])
+    run = toy_run("pasf-grounded", Slider(domains=["train/0", "train/1"]))
 
     run.step()
 
     (warning,) = run.workers.progress.warnings
     assert "no background" in warning
+
+
+def test_one_look_through_a_camera_that_moves_is_reported(monkeypatch):
+    room = np.random.default_rng(0).integers(256, size=(48, 400, 3), dtype=np.uint8)
+
+    def panned(places, _):
+        return np.array([room[:, int(170 * (at + 1)) :][:, :48] for at in places])
+
+    monkeypatch.setattr("tests.algorithms.goal_toys.draw", panned)
+    run = toy_run("pasf-grounded", Slider(domains=["train/0"]), warmup_steps=10 * HORIZON)
+
+    run.step()
+
+    (warning,) = run.workers.progress.warnings
+    assert "Fix the camera in place" in warning
+
+
+@pytest.mark.parametrize(("budget", "counts"), [(96, [72, 96]), (1000, [264, 288])])
+def test_a_small_budget_is_not_all_spent_on_the_warm_up(budget, counts):
+    run = toy_run("pasf-grounded", stop={"env_steps": budget}, warmup_steps=80, hand_gain=2)
+
+    assert [run.step()["env_steps"] for _ in counts] == counts
 
 
 def test_a_pair_holds_the_actions_between_its_frames_in_any_domain():
