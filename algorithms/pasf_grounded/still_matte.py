@@ -11,7 +11,8 @@ from torch.nn import functional
 _CANDIDATES = 32
 _SURE, _RAREST = 0.8, 0.04
 """Shares of the frames in which a pixel has one colour."""
-_LEAST_NOISE = 2.0
+_LEAST_NOISE, _MOST_NOISE = 2.0, 16.0
+"""In levels. More is the scenery itself moving, as when the camera does."""
 _RAMP = 24.0
 """Levels above the noise over which a pixel becomes opaque."""
 _BLEEDING = 0.25
@@ -32,12 +33,12 @@ class StillMatte(nn.Module):
         """α for each level above the floor, and 0 where nothing stays still."""
 
     def fit(self, views: Tensor) -> tuple[float, float]:
-        """Find the background, and return 1 and the share of the picture that shows it."""
+        """Find the background, and return 1 and the share of the picture that stays still."""
         frames = views[0].float()
         median = frames.median(0).values
         frames = frames / _lights(frames, median)
         noise = float(_gaps(frames, median).median(0).values.quantile(0.25))
-        self.floor.fill_(_LEAST_NOISE + 2 * noise)
+        self.floor.fill_(_LEAST_NOISE + 2 * min(noise, _MOST_NOISE))
 
         supports, colours = [], []
         for candidate in frames[:: -(-len(frames) // _CANDIDATES)]:
@@ -51,7 +52,7 @@ class StillMatte(nn.Module):
         chosen = torch.where(best >= _SURE, commonest, merit.argmax(0, keepdim=True))
         self.background.copy_(colour.take_along_dim(chosen, dim=0)[0])
         self.slopes.copy_((best[0] >= _RAREST) / _RAMP)
-        return 1.0, 1 - float(self(views)[..., 3].float().mean()) / 255
+        return 1.0, float((best > 0.5).float().mean())
 
     def forward(self, views: Tensor) -> Tensor:
         """Return cutouts as bytes, [states, height, size, 4]: α·F, and then α."""

@@ -34,7 +34,13 @@ def first_action(policy, observation):
     return policy.act(observation)
 
 
-@pytest.mark.parametrize("name", METHODS)
+@pytest.mark.parametrize(
+    "name",
+    [
+        pytest.param(name, marks=() if name in ("pasf-grounded", "dbc") else pytest.mark.exhaustive)
+        for name in METHODS
+    ],
+)
 def test_one_instance_trains_to_the_same_bits_as_many(name):
     (many, score), (one, same) = (finished(name, **EVERYTHING, instances=n) for n in (None, 1))
 

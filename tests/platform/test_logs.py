@@ -2,6 +2,8 @@
 
 import json
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import minari
@@ -77,6 +79,16 @@ def test_logs_alone_give_a_run_that_others_start_from(cli, play, ray_cluster):
 
     shutil.rmtree("old")
     assert cli("resume", "new", "stop.iterations=2").status == 0
+
+
+def test_the_example_goes_from_recording_to_a_control_loop(cli, ray_cluster):
+    example = Path(__file__).parents[2] / "examples/one_robot"
+
+    assert cli("record", example / "spec.yaml", "--episodes", 2, "--out", "arm").status == 0
+    assert cli("train", "pasf-grounded", "data.path=arm", *SMOKE, "--out", "run").status == 0
+    loop = [sys.executable, example / "control_loop.py", "run", "test/1"]
+
+    assert "levels from its goal" in subprocess.check_output(loop, text=True)
 
 
 def test_an_environment_only_scores(play, monkeypatch):

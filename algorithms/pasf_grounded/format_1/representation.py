@@ -89,6 +89,7 @@ class KeypointRepresentation(Representation[PASFGroundedSettings]):
         # Half of the states are drawn uniformly, and half by their skew weights.
         chances = skew_weights(self.log_density(steps), power) + 1 / len(steps)
         rows, totals = self.trainer.rows(self.settings.pairs), Metrics()
+        rate = losses.one_cycle(peak_lr)
         turn = torch.zeros(1, dtype=torch.int64, device=self.device)
 
         def draw() -> Tensor:
@@ -98,9 +99,7 @@ class KeypointRepresentation(Representation[PASFGroundedSettings]):
 
         for done in range(0, updates, _STAGE):
             count = min(_STAGE, updates - done)
-            self.optimizer.param_groups[0]["lr"] = peak_lr * losses.one_cycle(
-                (done + count / 2) / updates
-            )
+            self.optimizer.param_groups[0]["lr"] = rate((done + count / 2) / updates)
             self.trainer.augmentation.renew()
             drawn = torch.multinomial(chances, count * rows, replacement=True, generator=self.noise)
             states = steps[drawn].view(count, rows)
