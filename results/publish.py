@@ -43,7 +43,7 @@ def page() -> str:
     harder = reported["settings"].str.contains("env.webcam|env.frames") | (
         reported["env"] == "push-two"
     )
-    logged = reported["settings"].str.contains("data.path")
+    logged = reported["settings"].str.contains("data.path|env.instances=1|stop.env_steps=2000$")
     plain = reported[~harder & ~logged]
     imported = plain[plain["env"].str.contains(":")]
     minigrid = imported["env"].str.startswith("minigrid:")

@@ -13,6 +13,7 @@ from typing import Any
 
 import table
 
+from blockrl.platform.evaluation import evaluate
 from blockrl.platform.runs import shift_files
 from blockrl.platform.runs.folder import RunFolder
 from blockrl.platform.spec.keys import leaves
@@ -20,17 +21,20 @@ from blockrl.platform.spec.keys import leaves
 _COUNTS = ("episodes", "env_steps", "wall_s", "cpu_s")
 
 
-def _rows(folders: list[Path], commit: str) -> Iterator[dict[str, Any]]:
+def _rows(folders: list[Path], commit: str, scored_in: str | None) -> Iterator[dict[str, Any]]:
     processor = re.findall(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())[0]
     for run in (RunFolder(file.parent) for f in folders for file in f.rglob("summary.json")):
         summary = run.read_summary()
         if summary["status"] == "finished":
+            score = summary["score"]
+            if scored_in:
+                score = evaluate(run.path, {"env.name": scored_in}, None, None)
             yield {
                 **table.name_of(run.read_spec()),
                 **{key: summary[key] for key in _COUNTS},
                 "commit": commit,
                 "processor": processor,
-                **dict(leaves({k: v for k, v in summary["score"].items() if k != "domains"})),
+                **dict(leaves({k: v for k, v in score.items() if k != "domains"})),
             }
 
 
@@ -48,11 +52,12 @@ if __name__ == "__main__":
     parser.add_argument("folders", nargs="+", type=Path, metavar="RUN_OR_SWEEP")
     parser.add_argument("--commit", default="HEAD", help="the commit that trained them")
     parser.add_argument("--shifts-only", action="store_true", help="leave runs.csv as it is")
+    parser.add_argument("--scored-in", metavar="ENV", help="for a robot with no true distance")
     arguments = parser.parse_args()
     short = subprocess.check_output(["git", "rev-parse", "--short", arguments.commit], text=True)
     table.add_shifts(list(_shift_rows(arguments.folders, short.strip())))
     if arguments.shifts_only:
         parser.exit()
-    if not (found := list(_rows(arguments.folders, short.strip()))):
+    if not (found := list(_rows(arguments.folders, short.strip(), arguments.scored_in))):
         parser.error("These folders hold no finished run.")
     table.add(found)

@@ -27,13 +27,17 @@ def name_of(spec: Spec) -> dict[str, Any]:
         given["env.body"] = body
     if data := values.get("data.path"):  # `page.md` says how each is recorded.
         given["data.path"] = f"logs/{Path(data).name}"
+    if example := values.get("env.module_dir"):
+        given["env.module_dir"] = values["env.module_dir"] = f"examples/{Path(example).name}"
     for section in ("env.", "stop.", "algo."):  # Each one's defaults depend on those before.
         plain = dict(leaves(resolve(spec_from_names(algo, env, given), complete=True).dump()))
         given |= {k: v for k, v in values.items() if k.startswith(section) and v != plain[k]}
+    if spec.origin:  # `page.md` says which run that is.
+        given["from"] = "runs/old"
     settings = " ".join(
         f"{key}={json.dumps(value, separators=(',', ':'))}".replace('"', "")
         for key, value in sorted(given.items())
-        if "." in key and value is not None
+        if key not in RUN and value is not None
     )
     return dict(zip(RUN, (algo, env, spec.preset, settings, problem.seed), strict=True))
 
