@@ -51,7 +51,8 @@ class ObjectFinder(Part[PASFGroundedSettings]):
         described = torch.cat([self._describe(episode, count) for episode in episodes])
         self.axis.copy_(objects.telling_axis(described))
         places = objects.in_order(described, self.axis)
-        if objects.loose(places[judged], hands[judged], numbers[judged]):
+        resting = objects.resting(places.unflatten(0, episodes.shape))
+        if resting and objects.loose(places[judged], hands[judged], numbers[judged]):
             self.count, self.places[every, :count] = count, places
             self.origin, self.reach = objects.extent(places)
 

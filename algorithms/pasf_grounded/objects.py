@@ -139,6 +139,14 @@ def loose(places: Tensor, hands: Tensor, episodes: Tensor) -> bool:
     return bool((stray > _LEAST_SHARE * spread) & (stray.sqrt() > _LEAST_MOTION))
 
 
+def resting(places: Tensor) -> bool:
+    """Return whether these mostly stay put, given whole episodes: [episodes, steps, objects, 2].
+
+    An elbow that the hand leaves free differs between episodes as objects do, but it never rests.
+    """
+    return bool(torch.linalg.vector_norm(places.diff(dim=1), dim=-1).nanmedian() < _LEAST_MOTION)
+
+
 def extent(places: Tensor) -> tuple[Tensor, Tensor]:
     """Return the objects' mean place, and how far from it they go."""
     origin = places.nanmean((0, 1))

@@ -112,6 +112,13 @@ def test_places_that_follow_the_hand_or_are_seldom_seen_are_not_an_objects():
     assert found == [True, False, False, False]
 
 
+def test_what_never_rests_is_no_object():
+    steps = 0.1 * torch.randn(5, 40, 1, 2, generator=torch.Generator().manual_seed(0))
+    shoved = steps * (torch.arange(40) % 4 == 0)[:, None, None]
+
+    assert objects.resting(shoved.cumsum(1)) and not objects.resting(steps.cumsum(1))
+
+
 def test_invented_scenery_runs_from_dark_to_light_and_some_of_it_changes_before_the_goal():
     inventor = Inventor(200, 48, torch.ones(1, 3), torch.Generator().manual_seed(0))
 
