@@ -1,6 +1,7 @@
 """Find the objects after the warm-up, and give their places in every aligned state."""
 
 from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -17,6 +18,8 @@ from blockrl.algorithms.pasf_grounded.states import AlignedStates
 _JUDGED = 700
 _LEAST_EVIDENCE = 0.04
 """The share of states that must show three pixels of an object."""
+_FEW_EPISODES = 50
+"""In fewer, the hand is seldom twice in one place, and parts of the robot pass for objects."""
 _UPDATES, _STAGE, _BATCH, _PEAK_LR = 300, 30, 12, 2e-2
 
 
@@ -33,10 +36,19 @@ class ObjectFinder(Part[PASFGroundedSettings]):
         shape = (self.buffer.aligned_slots, self.settings.objects, 2)
         self.places = torch.full(shape, torch.nan, device=self.device)
         """In the picture, across and down. NaN where an object is not to be seen."""
+        self._expected = self.settings.objects
+
+    def adopt(self, state: dict[str, Any]) -> None:
+        """Unless there is much play, find no more objects than the other run did."""
+        super().adopt(state)
+        self._expected = state.get("count", self._expected)
 
     def search(self, hands: Tensor) -> None:
         """Set `count`, given the hand's latents in each of `episodes`' states, in their order."""
         episodes = self._states.episodes()
+        most = self._expected if len(episodes) < _FEW_EPISODES else self.settings.objects
+        if not most:
+            return
         every, numbers = episodes.flatten(), self._states.episode_of(episodes.flatten())
         judged = losses.evenly(torch.arange(len(every), device=self.device), _JUDGED)
         cutouts, generator = self._cutouts(every), self.trainer.common_generator()
@@ -45,7 +57,7 @@ class ObjectFinder(Part[PASFGroundedSettings]):
             return
         self._fit_segmenter(cutouts[judged], labels)
         masks = objects.solid(self.chances(every[judged]))
-        if not (count := objects.count_objects(masks, self.settings.objects)):
+        if not (count := objects.count_objects(masks, most)):
             return
         self.area = float(masks.sum((1, 2)).median())
         described = torch.cat([self._describe(episode, count) for episode in episodes])
