@@ -13,7 +13,7 @@ from blockrl.algorithms.goal import diagnostics
 from blockrl.algorithms.goal.cost import CostModel
 from blockrl.algorithms.goal.hindsight import SkewedGoals
 from blockrl.algorithms.goal.method import goal_method
-from blockrl.algorithms.goal.plan import learning_domains, plan_round
+from blockrl.algorithms.goal.plan import buffer_layout, learning_domains, plan_round
 from blockrl.algorithms.goal.sampling import collect, steps_left, warm_up, warmup_steps
 from blockrl.algorithms.goal.trainer import GoalParts, GoalTrainer
 from blockrl.algorithms.pasf_grounded import logs, robot, scoring
@@ -96,13 +96,23 @@ def _gather(workers: GroundedWorkers, *, first: bool = False) -> Metrics:
 
 def _fit(workers: GroundedWorkers, epoch: int) -> Metrics:
     settings, learn, notes = workers.settings, workers.learn, workers.progress.notes
-    updates, terms = _encoder_updates(settings, epoch), [notes["metric"], "anchor"]
-    metrics = learn(Grounded.fit_teacher, math.ceil(_TUNED * updates), settings.tuning_lr, terms)
+    updates, metrics = _encoder_updates(settings, epoch), Metrics()
+    if _tunes_teacher(workers):
+        tuning, terms = math.ceil(_TUNED * updates), [notes["metric"], "anchor"]
+        metrics = learn(Grounded.fit_teacher, tuning, settings.tuning_lr, terms)
     metrics |= learn(Grounded.fit_student, updates)
     if notes["controller"] == "sac":
         learn(Grounded.refresh_oldest, _REFRESHED * updates)
     metrics |= _fit_actor(workers, (epoch + 1) * settings.epoch_steps)
     return metrics | learn(SkewedGoals.skew_spread)
+
+
+def _tunes_teacher(workers: GroundedWorkers) -> bool:
+    """Not once a pusher's play displaces the warm-up. It leans on the table, so sums are false."""
+    if workers.progress.notes["controller"] != "pusher" or workers.settings.data:
+        return True
+    layout = buffer_layout(workers.settings, workers.task_spec)
+    return workers.progress.env_steps <= layout.domains * layout.aligned_steps
 
 
 def ground(workers: GroundedWorkers) -> Metrics:

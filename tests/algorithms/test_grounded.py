@@ -234,6 +234,14 @@ def test_a_small_budget_is_not_all_spent_on_the_warm_up(budget, counts):
     assert [run.step()["env_steps"] for _ in counts] == counts
 
 
+def test_a_pushers_teacher_learns_only_while_the_buffer_holds_the_whole_warm_up():
+    run = toy_run("pasf-grounded", aligned_frames=3 * HORIZON)
+    run.step()
+    run.workers.progress.notes["controller"] = "pusher"
+
+    assert ["loss/hand" in run.step() for _ in range(2)] == [True, False]
+
+
 def test_a_pair_holds_the_actions_between_its_frames_in_any_domain():
     run = toy_run("pasf-grounded", warmup_steps=5 * HORIZON, pasted=0, severity=0)
     warm_up(run.workers)
