@@ -32,6 +32,8 @@ def name_of(spec: Spec) -> dict[str, Any]:
     for section in ("env.", "stop.", "algo."):  # Each one's defaults depend on those before.
         plain = dict(leaves(resolve(spec_from_names(algo, env, given), complete=True).dump()))
         given |= {k: v for k, v in values.items() if k.startswith(section) and v != plain[k]}
+    if any(key.startswith("env.view.") for key in given):  # Else the rest is chosen to suit it.
+        given |= {key: value for key, value in values.items() if key.startswith("env.view.")}
     if spec.origin:  # `page.md` says which run that is.
         given["from"] = "runs/old"
     settings = " ".join(
