@@ -2,7 +2,7 @@
 
     python benchmarks/streaming.py SMALL_DATASET FOLDER [STEPS]
 
-FOLDER gets the small dataset's episodes over and over, 7 kB a step. Every step that is not held out
+FOLDER gets the small dataset's episodes over and over, 9 kB a step. Every step that is not held out
 is read, cut out and labelled. The updates are few, as they take no more memory for being many.
 """
 

@@ -83,6 +83,7 @@ def _fields(settings: BaseModel, prefix: str) -> Iterator[str]:
     for name, field in type(settings).model_fields.items():
         if isinstance(section := getattr(settings, name), BaseModel):
             yield from _fields(section, f"{prefix}{name}.")
-        elif name not in ("name", "algo", "env") and prefix + name != "algo.data":
-            yield f"{prefix}{field.alias or name} = {json.dumps(values[name])}"
+        elif name not in ("name", "algo", "env"):
+            key = "data" if name == "data" else prefix + (field.alias or name)
+            yield f"{key} = {json.dumps(values[name])}"
             yield from (f"    {line}" for line in (field.description or "").splitlines())

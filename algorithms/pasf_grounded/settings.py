@@ -60,7 +60,7 @@ class PASFGroundedSettings(HindsightSettings):
     name: str = "pasf-grounded"
     """The method."""
     data: DataSettings | None = None
-    """The spec's `data` section."""
+    """Recorded episodes to learn from. This is the spec's `data` section: set data.path."""
     pasted: Share = 0.85
     """The part of the encoder's inputs that gets an invented look behind its foreground."""
     severity: float = Field(1.0, ge=0, le=10)

@@ -237,6 +237,5 @@ def test_every_method_is_listed_with_its_settings(cli):
     for algo, entry in ALGORITHMS.items():
         assert f"  {algo} " in cli("list").out
         shown = cli("list", algo).out
-        assert all(
-            f"algo.{name} = " in shown for name in entry.settings().model_fields.keys() - {"name"}
-        )
+        for name in entry.settings().model_fields.keys() - {"name"}:
+            assert ("\ndata = " if name == "data" else f"algo.{name} = ") in shown

@@ -4,7 +4,9 @@ import json
 import shutil
 import tarfile
 
+import numpy as np
 import pytest
+import safetensors.numpy
 
 from blockrl.platform.runs.files import FORMAT
 from blockrl.platform.runs.folder import RunFolder
@@ -55,8 +57,12 @@ def test_a_checkpoint_holds_the_policy_and_trains_on(cli, ray_cluster, sweep, al
 
     restored = cli("resume", run)
     assert "Continuing after iteration 2" in restored.err
-    assert weights(run) == weights(stored)
+    first = weights(run)
+    before, after = (safetensors.numpy.load(data) for data in (weights(stored), first))
+    assert all(np.array_equal(value, after[key]) for key, value in before.items())
+    # A policy that was stored without a pusher gets one that is not fitted.
+    assert all(".pusher." in key and not after[key].any() for key in after.keys() - before.keys())
 
     assert cli("resume", run, "stop.iterations=3").status == 0
     assert RunFolder(run).read_progress()["iteration"].tolist() == [1, 2, 3]
-    assert weights(run) != weights(stored)
+    assert weights(run) != first
