@@ -242,6 +242,15 @@ def test_a_pushers_teacher_learns_only_while_the_buffer_holds_the_whole_warm_up(
     assert ["loss/hand" in run.step() for _ in range(2)] == [True, False]
 
 
+@pytest.mark.parametrize("earlier", [0, 1])
+def test_in_little_play_no_more_objects_are_found_than_the_old_run_had(earlier):
+    brief = {"warmup_steps": 45 * HORIZON, "grounding_updates": 0, "sac_updates": 1}
+    run = toy_run("pasf-grounded", Shover(), **SMALL | brief)
+    run.trainer.representation.finder.adopt({"count": earlier})
+
+    assert run.step()["grounding/objects"] == earlier
+
+
 def test_a_pair_holds_the_actions_between_its_frames_in_any_domain():
     run = toy_run("pasf-grounded", warmup_steps=5 * HORIZON, pasted=0, severity=0)
     warm_up(run.workers)
