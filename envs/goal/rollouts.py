@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, fields
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,6 +12,7 @@ from blockrl.envs.goal.connection import EpisodeLostError
 from blockrl.envs.goal.contract import Frames, GoalEpisodes, GoalTask
 from blockrl.envs.goal.layout import Vectors
 
+R = TypeVar("R")
 Actions = NDArray[np.float32]
 Controller = Callable[[int], Actions]
 """The actions at a step."""
@@ -61,12 +62,19 @@ def in_turns(
     task: GoalTask, domain: str, seeds: Sequence[int]
 ) -> Iterator[tuple[slice, GoalEpisodes]]:
     """Yield an episode for every seed, a batch at a time, with the batch's rows of `seeds`."""
+    return _each_turn(task, domain, seeds, lambda rows, episodes: (rows, episodes))
+
+
+def _each_turn(
+    task: GoalTask, domain: str, seeds: Sequence[int], use: Callable[[slice, GoalEpisodes], R]
+) -> Iterator[R]:
+    """Yield what `use` makes of each batch. One whose connection drops begins again."""
     done = 0
     while done < len(seeds):
         with suppress(EpisodeLostError):
             episodes = task.start(domain, seeds[done:])
             rows = slice(done, done + len(episodes.frames))
-            yield rows, episodes
+            yield use(rows, episodes)
             done = rows.stop
 
 
@@ -83,13 +91,11 @@ def play(
     An episode that a dropped connection cuts short is played again.
     """
     kept = len(seeds) if kept is None else kept
-    turns, done = [], 0
-    while done < len(seeds):
-        with suppress(EpisodeLostError):
-            episodes = task.start(domain, seeds[done:])
-            rows = slice(done, done + len(episodes.frames))
-            turns.append(_play(episodes, behaviour(rows, episodes), steps, max(kept - done, 0)))
-            done = rows.stop
+
+    def turn(rows: slice, episodes: GoalEpisodes) -> Rollout:
+        return _play(episodes, behaviour(rows, episodes), steps, max(kept - rows.start, 0))
+
+    turns = list(_each_turn(task, domain, seeds, turn))
     if len(turns) == 1:
         return turns[0]
     columns = ([getattr(turn, field.name) for turn in turns] for field in fields(Rollout))

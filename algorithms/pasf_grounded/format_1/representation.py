@@ -18,6 +18,7 @@ from blockrl.algorithms.pasf_grounded import losses
 from blockrl.algorithms.pasf_grounded.format_1 import looks, objects
 from blockrl.algorithms.pasf_grounded.format_1 import losses as own
 from blockrl.algorithms.pasf_grounded.settings import PASFGroundedSettings
+from blockrl.algorithms.pasf_grounded.stages import in_stages
 
 _STAGE = 50
 """Updates that share a learning rate, and a stock of looks."""
@@ -88,27 +89,22 @@ class KeypointRepresentation(Representation[PASFGroundedSettings]):
         power = self.settings.skew_power * self.trainer.goals.skewed
         # Half of the states are drawn uniformly, and half by their skew weights.
         chances = skew_weights(self.log_density(steps), power) + 1 / len(steps)
-        rows, totals = self.trainer.rows(self.settings.pairs), Metrics()
-        rate = losses.one_cycle(peak_lr)
-        turn = torch.zeros(1, dtype=torch.int64, device=self.device)
+        rows = self.trainer.rows(self.settings.pairs)
 
-        def draw() -> Tensor:
-            chosen = states.index_select(0, turn)[0]
-            turn.add_(1)
-            return chosen
-
-        for done in range(0, updates, _STAGE):
-            count = min(_STAGE, updates - done)
-            self.optimizer.param_groups[0]["lr"] = rate((done + count / 2) / updates)
+        def stage(count: int) -> Metrics:
             self.trainer.augmentation.renew()
             drawn = torch.multinomial(chances, count * rows, replacement=True, generator=self.noise)
             states = steps[drawn].view(count, rows)
-            turn.zero_()
-            for name, value in self.trainer.fit(
-                self.optimizer, self._loss(draw, summing), count
-            ).items():
-                totals[name] = totals.get(name, 0.0) + value * count / updates
-        return totals
+            turn = torch.zeros(1, dtype=torch.int64, device=self.device)
+
+            def draw() -> Tensor:
+                chosen = states.index_select(0, turn)[0]
+                turn.add_(1)
+                return chosen
+
+            return self.trainer.fit(self.optimizer, self._loss(draw, summing), count)
+
+        return in_stages(self.optimizer, updates, _STAGE, losses.one_cycle(peak_lr), stage)
 
     def measure_agreement(self) -> tuple[float, float]:
         """Return the foreground's share of what moves, and of all pixels."""
