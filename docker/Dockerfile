@@ -7,7 +7,7 @@ FROM debian:bookworm-slim
 # hadolint ignore=DL3008
 RUN apt-get update \
     && apt-get install --yes --no-install-recommends \
-        ca-certificates libegl1 libgl1 libgl1-mesa-dri libosmesa6 \
+        ca-certificates gcc libc6-dev libegl1 libgl1 libgl1-mesa-dri libosmesa6 \
         openssh-client python3 python3-venv rsync tini wget \
     && rm -rf /var/lib/apt/lists/*
 

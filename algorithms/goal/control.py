@@ -10,6 +10,8 @@ from blockrl.algorithms.core.method import Metrics
 from blockrl.algorithms.goal.parts import Controller, S
 from blockrl.algorithms.goal.sac import SAC, Terms, Transitions
 from blockrl.algorithms.goal.sac_gradients import SACGradients
+from blockrl.algorithms.kernels.library import run, serves
+from blockrl.algorithms.kernels.updates import adam_steps, approach_steps
 
 if TYPE_CHECKING:
     from blockrl.algorithms.goal.trainer import GoalTrainer
@@ -28,32 +30,44 @@ class SACController(Controller[S]):
 
     def fit_sac(self, updates: int) -> Metrics:
         """Train on the stored latents, with the method's goals and reward."""
-        trainer, batches = self.trainer, self._batches(updates)
-        gradients = SACGradients(self.sac, self.settings.discount, trainer.products(tolerant=True))
+        trainer, settings, sac = self.trainer, self.settings, self.sac
+        rows = trainer.rows(settings.sac_batch)
+        if not serves(self.device, trainer.products(tolerant=False)):
+            domains, after = self.buffer.deal(rows), sac.update_target
+
+            def loss() -> tuple[Tensor, Terms]:
+                return sac.loss(self._draw(domains), self.noise)
+
+            return trainer.fit(self.optimizer, loss, updates, after=after, tolerant=True)
+        gradients, batches = (
+            SACGradients(sac, settings.discount, rows),
+            self._batches(rows, updates),
+        )
+        steps = adam_steps(self.optimizer)
+        steps += approach_steps(sac.target.parameters(), sac.critic.parameters(), settings.tau)
 
         def update() -> Terms:
             terms = gradients(*next(batches), self.noise)
-            trainer.average(
-                [weight.grad for weight in gradients.weights if weight.grad is not None]
-            )
-            self.optimizer.step()
-            self.sac.update_target()
+            trainer.average(gradients.grads)
+            run(steps)
             return terms
 
         return trainer.repeat(update, updates)
 
-    def _batches(self, updates: int) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
-        """Yield states, actions and rewards. A CPU draws for several updates at once."""
-        trainer, latents = self.trainer, self.trainer.representation.latents
-        rows = trainer.rows(self.settings.sac_batch)
-        count = min(max(_DRAWN // rows, 1), updates) if self.device.type == "cpu" else 1
+    def _draw(self, domains: Tensor) -> Transitions:
+        latents = self.trainer.representation.latents
+        slots, goals = self.trainer.goals.draw_steps(domains)
+        before, after = latents.index_select(0, slots), latents.index_select(0, slots + 1)
+        return self._transitions(slots, before, after, goals, latents.__getitem__)
+
+    def _batches(self, rows: int, updates: int) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
+        """Yield states, actions and rewards, which are drawn for several updates at once."""
+        count = min(max(_DRAWN // rows, 1), updates)
         domains = self.buffer.deal(rows).repeat(count)
         while True:
-            slots, goals = trainer.goals.draw_steps(domains)
-            before, after = latents.index_select(0, slots), latents.index_select(0, slots + 1)
-            batch = self._transitions(slots, before, after, goals, latents.__getitem__)
-            sides = (after, batch.next_context), (before, batch.context)
-            both = [self.policy.actor.states(z, goals, context) for z, context in sides]
+            batch = self._draw(domains)
+            sides = (batch.next_latents, batch.next_context), (batch.latents, batch.context)
+            both = [self.policy.actor.states(z, batch.goals, context) for z, context in sides]
             states = torch.stack([side.view(count, rows, -1) for side in both], dim=1)
             yield from zip(
                 states, batch.actions.split(rows), batch.rewards.split(rows), strict=True

@@ -103,8 +103,13 @@ class GaussianEncoder(Encoder):
         images = by_camera(frames)
         if self.padding:
             images = functional.pad(images, (0, 0, 0, self.padding, 0, self.padding))
-        mean, spread = self.head(_flatten(self.trunk(images), self.head)).float().chunk(2, dim=-1)
-        return mean, _MIN_LOG_VARIANCE + spread.abs()
+        return gaussian(self.head(_flatten(self.trunk(images), self.head)).float())
+
+
+def gaussian(outputs: Tensor) -> tuple[Tensor, Tensor]:
+    """Return the means and the log variances that the outputs of its `head` stand for."""
+    mean, spread = outputs.chunk(2, dim=-1)
+    return mean, _MIN_LOG_VARIANCE + spread.abs()
 
 
 class NormedEncoder(Encoder):

@@ -1,122 +1,75 @@
-"""The gradients of `SAC.loss`, written out. Small networks spend most of autograd's time in Python.
+"""The gradients of `SAC.loss`, written out, on the kernels. `kernels/sac.c` has the formulas."""
 
-The actor takes this step and the next in one pass, and the critics take the stored action and the
-actor's in one.
-"""
-
-import math
+from collections.abc import Sequence
 
 import torch
-from torch import Generator, Tensor, nn
+from torch import Generator, Tensor
 
 from blockrl.algorithms.goal.networks import LOG_STD_RANGE
 from blockrl.algorithms.goal.sac import SAC, Terms
+from blockrl.algorithms.kernels.library import bind, run
+from blockrl.algorithms.kernels.perceptron import Layers, SparsePasses, copying, matrix
 
-Layers = list[tuple[Tensor, Tensor | None]]
-"""Each layer's weight, [networks, outputs, inputs], and any bias, [networks, 1, outputs]."""
-
-_through_relu = torch.ops.aten.threshold_backward.grad_input
+_TERMS = ("loss/critic", "loss/actor", "sac/entropy", "sac/temperature")
 
 
 class SACGradients:
-    """Fills the `grad` of SAC's weights. The products of its hidden layers are in `dtype`."""
+    """Fills the `grad` of SAC's weights, for batches of so many `rows`."""
 
-    def __init__(self, sac: SAC, discount: float, dtype: torch.dtype) -> None:
-        self._sac, self._discount, self._dtype = sac, discount, dtype
-        linear = [layer for layer in sac.actor.layers if isinstance(layer, nn.Linear)]
-        self._actor: Layers = [(at.weight.data[None], at.bias.data[None, None]) for at in linear]
-        self._critic, self._target = (
-            _twin_layers([tensor.data for tensor in twins.tensors])
-            for twins in (sac.critic, sac.target)
-        )
-        self.weights = [*sac.actor.parameters(), *sac.critic.parameters(), sac.log_temperature]
-
-    @torch.no_grad()
-    def __call__(self, states: Tensor, actions: Tensor, rewards: Tensor, noise: Generator) -> Terms:
-        """Return the loss's terms, given the next states and then these, [2, batch, numbers]."""
-        sac, (rows, axes) = self._sac, actions.shape
-        normal = torch.randn((2, rows, axes), generator=noise, device=actions.device)
-        temperature = sac.log_temperature.exp()
-
-        actor, critic, target = map(self._cast, (self._actor, self._critic, self._target))
-        acting = _forward(actor, states.view(1, 2 * rows, -1))
-        mean, unclamped = acting.pop().view(2, rows, -1).split(axes, dim=-1)
-        log_std = unclamped.clamp(*LOG_STD_RANGE)
-        spread = log_std.exp().mul_(normal)
-        raw = mean + spread
-        drawn = raw.tanh()
-        squash = nn.functional.softplus(-2 * raw).add_(raw).mul_(2).sub_(log_std)
-        log_density = squash.addcmul_(normal, normal, value=-0.5).sum(-1)
-        log_density -= axes * (0.5 * math.log(2 * math.pi) + 2 * math.log(2))
+    def __init__(self, sac: SAC, discount: float, rows: int) -> None:
+        weights = list(sac.actor.layers.parameters()), list(sac.critic.parameters())
+        grads = [[torch.zeros_like(weight) for weight in part] for part in weights]
+        log_temperature = sac.log_temperature
+        self.grads = [*grads[0], *grads[1], torch.zeros(())]
+        for weight, grad in zip(
+            [*weights[0], *weights[1], log_temperature], self.grads, strict=True
+        ):
+            weight.grad = grad
+        size, axes = sac.actor.state_size, len(weights[0][-1]) // 2
 
         # Three blocks of rows: the next step, the actor's action at this one, and the stored one.
-        seen = torch.cat([states, states[1:]]), torch.cat([drawn, actions[None]])
-        inputs = torch.cat([*seen, states.new_ones(3, rows, 1)], dim=-1).view(1, 3 * rows, -1)
-        soft = _forward(target, inputs[:, :rows])[-1].amin(0).view(-1)
-        soft.addcmul_(log_density[0], temperature, value=-1)
-        valuing = _forward(critic, inputs[:, rows:])
-        values, stored = valuing.pop().squeeze(-1).split(rows, dim=1)
-        errors = stored - torch.add(rewards, soft, alpha=self._discount)
-        value = values.amin(0)
-        lower = (values == value).float()
-        slopes = torch.cat([lower / -lower.sum(0), 2 * errors], dim=1).div_(rows)
-        critic_grads, first = _backward(critic, valuing, slopes[..., None], slice(rows, None))
+        inputs = matrix(3 * rows, size + axes + 1).fill_(1)
+        states, actions = inputs[:, :size], inputs[:, size:-1]
+        actor = SparsePasses(_layers(weights[0]), states[: 2 * rows], _layers(grads[0]))
+        steered = slice(size, size + axes)
+        critic = SparsePasses(_twins(weights[1]), inputs[rows:], _twins(grads[1]), steered)
+        target = SparsePasses(_twins(list(sac.target.parameters())), inputs[:rows])
+        self._states, self._actions = states[: 2 * rows].unflatten(0, (2, rows)), actions[-rows:]
+        self._rewards, self._normal = torch.zeros(rows), torch.zeros(2, rows, axes)
+        log_densities, terms = torch.zeros(2 * rows), torch.zeros(len(_TERMS))
+        self._terms = dict(zip(_TERMS, terms, strict=True))
 
-        to_actions = torch.bmm(first[:, :rows], critic[0][0])[..., -1 - axes : -1].float().sum(0)
-        weight = temperature / rows
-        to_mean = (to_actions * (1 - drawn[1].square())).addcmul_(drawn[1], weight, value=2)
-        to_log_std = (to_mean * spread[1]).sub_(weight).mul_(log_std[1] == unclamped[1])
-        to_outputs = torch.cat([to_mean, to_log_std], dim=-1)[None]
-        actor_grads, _ = _backward(actor, [x[:, rows:] for x in acting], to_outputs, slice(None))
+        both = actor.outputs, self._normal, *LOG_STD_RANGE, actions, actions.stride(0)
+        now = actor.outputs[0, rows:], self._normal[1], *LOG_STD_RANGE, actions[rows:], both[-1]
+        valued = critic.outputs, target.outputs, self._rewards, log_densities, log_temperature
+        found = critic.slopes, self.grads[-1], terms
+        self._steps = [
+            copying(states[rows : 2 * rows], states[-rows:]),
+            *actor.forward,
+            bind("draw_actions", 2 * rows, axes, *both, log_densities),
+            *target.forward,
+            *critic.forward,
+            bind("critic_slopes", rows, axes, *valued, float(discount), *found),
+            *critic.backward,
+            bind("actor_slopes", rows, axes, *now, critic.ends, log_temperature, actor.slopes),
+            *actor.backward,
+        ]
 
-        entropy = -log_density[1].mean()
-        for own, grad in zip(
-            self.weights, [*actor_grads, *critic_grads, entropy + axes], strict=True
-        ):
-            own.grad = grad.float().view(own.shape)
-        return {
-            "loss/critic": 2 * errors.square().mean(),
-            "loss/actor": -temperature * entropy - value.mean(),
-            "sac/entropy": entropy,
-            "sac/temperature": temperature,
-        }
-
-    def _cast(self, layers: Layers) -> Layers:
-        """The last layer stays float32, in which nearby actions' values still differ."""
-        dtype = self._dtype
-        hidden = [(w.to(dtype), None if b is None else b.to(dtype)) for w, b in layers[:-1]]
-        return [*hidden, layers[-1]]
-
-
-def _twin_layers(tensors: list[Tensor]) -> Layers:
-    return [(tensors[0], None), *zip(tensors[1::2], [b.mT for b in tensors[2::2]], strict=True)]
+    def __call__(self, states: Tensor, actions: Tensor, rewards: Tensor, noise: Generator) -> Terms:
+        """Return the loss's terms, given the next states and then these, [2, batch, numbers]."""
+        self._states.copy_(states)
+        self._actions.copy_(actions)
+        self._rewards.copy_(rewards)
+        self._normal.normal_(generator=noise)
+        run(self._steps)
+        return self._terms
 
 
-def _forward(layers: Layers, inputs: Tensor) -> list[Tensor]:
-    """Return each layer's inputs, and then the outputs."""
-    seen: list[Tensor] = []
-    hidden = inputs.to(layers[0][0].dtype).expand(len(layers[0][0]), -1, -1)
-    for weight, bias in layers:
-        seen.append(hidden.relu_() if seen else hidden)
-        hidden = torch.bmm(hidden.to(weight.dtype), weight.mT)
-        if bias is not None:
-            hidden += bias
-    return [*seen, hidden]
+def _layers(tensors: Sequence[Tensor]) -> Layers:
+    pairs = zip(tensors[::2], tensors[1::2], strict=True)
+    return [(weight.data[None], bias.data[None, None]) for weight, bias in pairs]
 
 
-def _backward(
-    layers: Layers, seen: list[Tensor], slopes: Tensor, learning: slice
-) -> tuple[list[Tensor], Tensor]:
-    """Return the weights' gradients from the `learning` rows, and that at the first layer's end."""
-    grads: list[Tensor] = []
-    slopes = slopes.to(seen[0].dtype)
-    for index in reversed(range(len(layers))):
-        (weight, bias), own = layers[index], slopes[:, learning]
-        grads[:0] = [torch.bmm(own.mT, seen[index][:, learning])]
-        if bias is not None:
-            grads.insert(1, own.sum(1))
-        if index:
-            weight = weight.to(slopes.dtype)
-            slopes = slopes * weight if weight.shape[1] == 1 else torch.bmm(slopes, weight)
-            _through_relu(slopes, seen[index], 0, grad_input=slopes)
-    return grads, slopes
+def _twins(tensors: Sequence[Tensor]) -> Layers:
+    pairs = zip(tensors[1::2], tensors[2::2], strict=True)
+    return [(tensors[0].data, None), *((weight.data, bias.data.mT) for weight, bias in pairs)]

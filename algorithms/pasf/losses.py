@@ -67,10 +67,9 @@ def log_importance(latents: Tensor, noise: Tensor, log_variance: Tensor, errors:
         latents: z = μ + σ·ε, [batch, latents].
         noise: ε.
         log_variance: log σ².
-        errors: x − x̂, [batch, …].
+        errors: ‖x − x̂‖², [batch].
     """
-    ratio = (noise.square() + log_variance - latents.square()).sum(dim=-1)
-    return 0.5 * (ratio - torch.linalg.vector_norm(errors.flatten(1), dim=-1).square())
+    return 0.5 * ((noise.square() + log_variance - latents.square()).sum(dim=-1) - errors)
 
 
 def _mean_norm(gaps: Tensor, squared: bool) -> Tensor:

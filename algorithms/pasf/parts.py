@@ -7,13 +7,18 @@ import torch
 from torch import Generator, Tensor
 
 from blockrl.algorithms.core.method import Metrics
+from blockrl.algorithms.goal.encoders import GaussianEncoder
 from blockrl.algorithms.goal.hindsight import SkewedGoals
 from blockrl.algorithms.goal.parts import EncoderBatch, Representation
 from blockrl.algorithms.goal.plan import per_domain
 from blockrl.algorithms.goal.sac import Terms
 from blockrl.algorithms.goal.trainer import GoalTrainer
+from blockrl.algorithms.kernels.library import run, serves
+from blockrl.algorithms.kernels.updates import adam_steps
+from blockrl.algorithms.pasf.inference import Inference
 from blockrl.algorithms.pasf.settings import PASFSettings
 from blockrl.algorithms.pasf.vae import VAE
+from blockrl.algorithms.pasf.vae_gradients import VAEGradients
 from blockrl.envs.goal.contract import Frames
 
 
@@ -37,32 +42,48 @@ class VAERepresentation(Representation[PASFSettings]):
         aligning = aligned_only or settings.alpha_mmd > 0 or settings.alpha_diff > 0
         trainer.augmentation.renew()
 
-        def loss() -> tuple[Tensor, Terms]:
+        def draw() -> tuple[Tensor, Tensor, Tensor]:
             drawn = [] if aligned_only else [trainer.goals.draw_frames(domains, noise)]
             if aligning:
                 drawn.append(buffer.draw_aligned(each, noise).T.flatten())
             slots = torch.cat(drawn)
             shown = trainer.as_frames_or_goals(trainer.augmentation.show(slots, noise))
-            posterior, targets = (
-                self.vae.posterior(shown),
-                buffer.frames.index_select(0, slots[:rows]),
-            )
-            total, terms = self.vae.loss(posterior, targets, rows if aligning else 0, noise)
+            return slots, shown, buffer.frames.index_select(0, slots[:rows])
+
+        def loss() -> tuple[Tensor, Terms]:
+            slots, shown, targets = draw()
+            posterior = self.vae.posterior(shown)
+            total, terms = self.vae.loss(posterior, targets, rows * aligning, noise)
             return self.with_loss_terms(total, terms, EncoderBatch(slots, shown, posterior[0]))
 
-        return trainer.fit(self.optimizer, loss, batches)
+        if trainer.losses or not self._on_kernels(trainer.products(tolerant=False)):
+            return trainer.fit(self.optimizer, loss, batches)
+        counts = rows * (aligning + (not aligned_only)), rows, rows * aligning
+        gradients = VAEGradients(self.vae, settings, trainer.task_spec.layout, counts)
+        grads = [weight.grad for weight in self.vae.parameters() if weight.grad is not None]
+        steps = adam_steps(self.optimizer)
+
+        def update() -> Terms:
+            terms = gradients(*draw()[1:], noise)
+            trainer.average(grads)
+            run(steps)
+            return terms
+
+        return trainer.repeat(update, batches)
 
     @torch.no_grad()
     def encode(self, slots: Tensor, domain: int) -> None:
         """Fill `latents` for these slots and, once skewing has begun, `log_densities`."""
-        generator = self.trainer.common_generator()
+        trainer, generator = self.trainer, self.trainer.common_generator()
+        vae: VAE | Inference = self.vae
+        if self._on_kernels(torch.float32):
+            vae = Inference(self.vae, self.settings, trainer.task_spec.layout)
         for chunk in self.chunks(slots):
-            posterior = self.vae.posterior(self.trainer.augmentation.show(chunk, generator))
+            posterior = vae.posterior(trainer.augmentation.show(chunk, generator))
             self.latents[chunk] = posterior[0]
-            if self.trainer.goals.skewed:
+            if trainer.goals.skewed:
                 frames = self.buffer.frames.index_select(0, chunk)
-                densities = self.vae.log_density(frames, posterior, domain, generator)
-                self.log_densities[chunk] = densities
+                self.log_densities[chunk] = vae.log_density(frames, posterior, domain, generator)
 
     def log_density(self, slots: Tensor) -> Tensor:
         """Return the stored densities."""
@@ -82,6 +103,9 @@ class VAERepresentation(Representation[PASFSettings]):
         return _as_bytes(
             torch.stack([frames / 255, *(self.vae.decode(latents, e) for e in indices)])
         )
+
+    def _on_kernels(self, dtype: torch.dtype) -> bool:
+        return type(self.vae.encoder) is GaussianEncoder and serves(self.device, dtype)
 
 
 class VAEGoals(SkewedGoals[PASFSettings]):

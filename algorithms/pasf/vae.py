@@ -60,7 +60,7 @@ class VAE(nn.Module):
         settings, count, rows = self._settings, len(self.labels), len(targets)
         means, log_variances = posterior
         mean, log_variance = means[:rows], log_variances[:rows]
-        latents, _ = _sample(mean, log_variance, generator)
+        latents, _ = sample(mean, log_variance, generator)
         images = self.decode(latents, torch.arange(rows, device=latents.device) % count)
         terms = {
             "loss/reconstruction": losses.reconstruction_error(images, targets),
@@ -84,12 +84,14 @@ class VAE(nn.Module):
         domains = torch.full((len(frames),), domain, device=frames.device)
         targets, total = frames.float().div_(255), mean.new_zeros(len(frames))
         for _ in range(self._settings.density_samples):
-            latents, noise = _sample(mean, log_variance, generator)
-            errors = self.decode(latents, domains).sub_(targets)
+            latents, noise = sample(mean, log_variance, generator)
+            gaps = self.decode(latents, domains).sub_(targets).flatten(1)
+            errors = torch.linalg.vector_norm(gaps, dim=-1).square()
             total += losses.log_importance(latents, noise, log_variance, errors)
         return total / self._settings.density_samples
 
 
-def _sample(mean: Tensor, log_variance: Tensor, generator: Generator) -> tuple[Tensor, Tensor]:
+def sample(mean: Tensor, log_variance: Tensor, generator: Generator) -> tuple[Tensor, Tensor]:
+    """Return z = μ + σ·ε, and ε."""
     noise = torch.randn(mean.shape, generator=generator, device=mean.device)
     return torch.addcmul(mean, (0.5 * log_variance).exp(), noise), noise

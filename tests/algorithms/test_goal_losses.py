@@ -86,7 +86,8 @@ def test_the_density_estimate_is_exact_for_a_linear_model_with_its_true_posterio
     x, draws = torch.randn(7, 1), torch.randn(7, 1)
     latents = 2 * x / 5 + draws / math.sqrt(5)
 
-    found = losses.log_importance(latents, draws, torch.full_like(x, -math.log(5)), x - 2 * latents)
+    errors = (x - 2 * latents).square().sum(-1)
+    found = losses.log_importance(latents, draws, torch.full_like(x, -math.log(5)), errors)
 
     expected = distributions.Normal(0, math.sqrt(5)).log_prob(x[:, 0]) + math.log(2 * math.pi) / 2
     torch.testing.assert_close(found, expected)

@@ -1,0 +1,1 @@
+"""Small networks' passes in C, for a learner on one CPU thread."""
