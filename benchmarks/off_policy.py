@@ -1,6 +1,6 @@
-"""SAC updates at the paper's size, beside Stable-Baselines3 and RLlib."""
+"""SAC updates, beside Stable-Baselines3, RLlib and SBX."""
 
-import time
+import os
 from typing import Any
 
 import gymnasium
@@ -18,10 +18,11 @@ from ray.rllib.utils.replay_buffers import EpisodeReplayBuffer
 from stable_baselines3 import SAC, HerReplayBuffer
 from stable_baselines3.common.logger import Logger
 from stable_baselines3.common.vec_env import DummyVecEnv
-from timing import CPU, Clock, Row, Rows, Work, compare, repeated
+from timing import Row, Rows, Work, compare, device_clock, repeated
 from torch import Tensor, nn
 from workloads import check_size, filled_run, problem, updating
 
+from blockrl.algorithms.core.settings import PresetName
 from blockrl.algorithms.goal.networks import mlp
 
 _DOMAIN_STEPS = 2000
@@ -31,36 +32,66 @@ _HORIZON, _AXES = 50, 3
 
 def sac() -> Rows:
     """Compare updates a second, each with its draw from replay. A GPU is used if there is one."""
-    return {"sac": _beside_peers()}
+    return {"sac": _beside_peers("paper")}
+
+
+def small() -> Rows:
+    """Compare them at the `cpu` preset's size, where a compiled peer is at its best."""
+    return {"sac_small": _beside_peers("cpu")}
 
 
 def mixed() -> Rows:
     """Compare them with ours in bfloat16. The peers stay in float32, which is all they offer."""
-    return {"mixed": _beside_peers(precision="bfloat16")}
+    return {"mixed": _beside_peers("paper", precision="bfloat16")}
 
 
-def _beside_peers(**settings: Any) -> Row:
+def _beside_peers(preset: PresetName, **settings: Any) -> Row:
     gpu = torch.cuda.is_available()
-    device, count = ("cuda", 200) if gpu else ("cpu", 10)
-    pasf = problem("pasf", "reach", "paper", **settings)
+    device, count = ("cuda", 200) if gpu else ("cpu", 10 if preset == "paper" else 400)
+    pasf = problem("pasf", "reach", preset, **settings)
     run: Any = filled_run(pasf, _DOMAIN_STEPS, device)
     networks = (run.trainer.controller.sac.actor, run.trainer.controller.sac.critic)
     weights = sum(tensor.numel() for network in networks for tensor in network.parameters())
-    peers = {
-        "Stable-Baselines3": _baselines(pasf.algo, weights, device, count),
-        "RLlib": repeated(_rllib(pasf.algo, weights, gpu), 2),
-    }
-    clock = Clock(_after_the_gpu, f"second on {torch.cuda.get_device_name()}") if gpu else CPU
-    return compare(updating(run, "sac", count), peers, "updates", clock)
-
-
-def _after_the_gpu() -> float:
-    torch.cuda.synchronize()
-    return time.perf_counter()
+    peers = {"Stable-Baselines3": _baselines(pasf.algo, weights, device, count)}
+    if preset == "paper":
+        peers["RLlib"] = repeated(_rllib(pasf.algo, weights, gpu), 2)
+    else:
+        peers["SBX"] = _sbx(pasf.algo, weights, count)
+    return compare(updating(run, "sac", count), peers, "updates", device_clock(device))
 
 
 def _baselines(settings: Any, weights: int, device: str, count: int) -> Work:
-    model = SAC(
+    model = _filled(SAC, settings, device)
+    tensors = [*model.actor.parameters(), *model.critic.parameters()]
+    check_size("Stable-Baselines3", tensors, weights)
+
+    def update() -> int:
+        model.train(count, settings.sac_batch)
+        return count
+
+    return update
+
+
+def _sbx(settings: Any, weights: int, count: int) -> Work:
+    """Return its updates. It draws them all at once, and runs them as one compiled loop."""
+    os.environ["NPROC"] = "1"  # The size of XLA's thread pool.
+    import jax
+    import sbx
+
+    model = _filled(sbx.SAC, settings, "cpu")
+    states = model.policy.actor_state, model.policy.qf_state
+    check_size("SBX", jax.tree.leaves([state.params for state in states]), weights)
+
+    def update() -> int:
+        model.train(count, settings.sac_batch)
+        jax.block_until_ready(model.policy.actor_state.params)
+        return count
+
+    return update
+
+
+def _filled(algorithm: Any, settings: Any, device: str) -> Any:
+    model = algorithm(
         "MultiInputPolicy",
         DummyVecEnv([lambda: _Latents(settings.latent_size)] * (_HELD // _HORIZON)),
         policy_kwargs={"net_arch": list(settings.hidden)},
@@ -77,15 +108,7 @@ def _baselines(settings: Any, weights: int, device: str, count: int) -> Work:
     )
     model.set_logger(Logger(None, []))
     model.learn(_HELD)
-    check_size(
-        "Stable-Baselines3", [*model.actor.parameters(), *model.critic.parameters()], weights
-    )
-
-    def update() -> int:
-        model.train(count, settings.sac_batch)
-        return count
-
-    return update
+    return model
 
 
 def _rllib(settings: Any, weights: int, gpu: bool) -> Work:

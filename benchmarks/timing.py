@@ -25,6 +25,19 @@ CPU = Clock(time.process_time, "CPU second")
 WALL = Clock(time.perf_counter, "second")
 
 
+def device_clock(device: str) -> Clock:
+    """Return `CPU`, or for a GPU the wall time once that has caught up."""
+    if device == "cpu":
+        return CPU
+    import torch
+
+    def read() -> float:
+        torch.cuda.synchronize()
+        return time.perf_counter()
+
+    return Clock(read, f"second on {torch.cuda.get_device_name()}")
+
+
 class Row(NamedTuple):
     """A figure, and the one that it is compared with."""
 

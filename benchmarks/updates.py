@@ -1,19 +1,28 @@
-"""Gradient steps, beside the machine's matrix-multiply rate, a compiler and autograd."""
+"""Gradient steps, beside the machine's matrix-multiply rate, torch alone and autograd."""
 
+import os
 from typing import Any
+from unittest.mock import patch
 
+import numpy as np
 import torch
 from timing import Row, Rows, Work, compare, median_rates, repeated, short
 from torch.utils.flop_counter import FlopCounterMode
 from workloads import filled_run, problem, updating
 
 from blockrl.algorithms.core.plain import PlainRun
+from blockrl.algorithms.discrete.descent import Descent
 from blockrl.algorithms.goal.networks import mlp
-from blockrl.algorithms.ppo.losses import Coefficients, Targets, ppo_losses, ppo_slope
+from blockrl.algorithms.kernels.library import SWITCH
+from blockrl.algorithms.ppo.losses import Coefficients, Targets, ppo_losses, table_slope
 
 _SIDE = 1024
 _GIGA = 1e9
-_UPDATES = {"paper": {"sac": 8, "vae": 15}, "cpu": {"sac": 80, "vae": 25}}
+_UPDATES: dict[Any, dict[str, int]] = {
+    "paper": {"sac": 10, "vae": 25},
+    "cpu": {"sac": 150, "vae": 80},
+}
+_on_torch = patch.dict(os.environ, {SWITCH: "0"})
 
 
 def matmul() -> Rows:
@@ -34,16 +43,16 @@ def matmul() -> Rows:
     return {f"matmul/{name}": Row(rate, limit, unit) for name, rate in rates.items()}
 
 
-def compiled() -> Rows:
-    """Compare updates whose losses go through `torch.compile` with plain ones, at `cpu` size."""
-    plain, traced = (filled_run(problem("pasf", "reach"), 2000) for _ in range(2))
-    trainer: Any = traced.trainer
-    rows, modules = {}, {"sac": trainer.controller.sac, "vae": trainer.representation.vae}
-    for network, count in _UPDATES["cpu"].items():
-        module: Any = modules[network]
-        module.loss = torch.compile(module.loss, dynamic=False)
-        ours, peer = (updating(run, network, count) for run in (traced, plain))
-        rows[f"compiled/{network}"] = compare(ours, {"no compiler": peer}, "updates")
+def kernels() -> Rows:
+    """Compare updates on the C kernels with those that torch carries out alone."""
+    rows = {}
+    for preset, counts in _UPDATES.items():
+        run = filled_run(problem("pasf", "reach", preset), 2000)
+        for network, count in counts.items():
+            ours = updating(run, network, count)
+            rows[f"kernels/{network}/{preset}"] = compare(
+                ours, {"torch": _on_torch(ours)}, "updates"
+            )
     return rows
 
 
@@ -55,12 +64,12 @@ def backward() -> Rows:
     chosen = torch.eye(actions)[:, torch.randint(actions, (settings.minibatch,))]
     targets = Targets(chosen, *torch.rand(3, settings.minibatch))
     weights = Coefficients(settings.clip, settings.value_weight, settings.entropy)
-    rows, arrays = networks.rows(observations), Targets(*(part.numpy() for part in targets))
+    rows, table = networks.rows(observations), torch.vstack(targets).numpy()
+    descent = Descent(trainer, networks.adam, networks.shape, rows, table, table_slope, weights)
 
     def by_hand() -> int:
-        networks.backward(ppo_slope(networks.forward(rows), arrays, weights))
-        networks.adam.step()
-        return 1
+        descent.take_steps([np.arange(settings.minibatch)] * 2000, settings.minibatch)
+        return 2000
 
     sizes = (observations.shape[1], [settings.hidden] * 2)
     actor, critic = mlp(*sizes, actions), mlp(*sizes, 1)
@@ -76,12 +85,12 @@ def backward() -> Rows:
         return 1
 
     peers = {"autograd": repeated(by_autograd, 200)}
-    return {"backward": compare(repeated(by_hand, 2000), peers, "updates")}
+    return {"backward": compare(by_hand, peers, "updates")}
 
 
 def _arithmetic(run: PlainRun, network: str, count: int) -> Work:
     """Return updates that count as the GFLOP of their products and convolutions."""
-    with FlopCounterMode(display=False) as counter:
+    with _on_torch, FlopCounterMode(display=False) as counter:
         updating(run, network, 1)()
     each, update = counter.get_total_flops() / _GIGA, updating(run, network, count)
     print(f"  {network}: {short(each)} GFLOP an update")

@@ -1,5 +1,6 @@
 """Runs and trainers that several benchmarks time."""
 
+import math
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -74,7 +75,7 @@ def updating(run: PlainRun, network: str, count: int) -> Work:
 
 def check_size(peer: str, weights: Iterable[Tensor], ours: int) -> None:
     """Refuse a peer whose networks are not the size of ours."""
-    if (theirs := sum(tensor.numel() for tensor in weights)) != ours:
+    if (theirs := sum(math.prod(tensor.shape) for tensor in weights)) != ours:
         raise RuntimeError(
             f"{peer} built {theirs} weights, and blockrl has {ours}, so a comparison would be "
             "unfair. The peer's defaults may have changed: install the versions in constraints.txt."

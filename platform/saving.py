@@ -40,6 +40,7 @@ class Saver:
         spec: Its spec.
         algorithm: A new one.
         say: Tells the user.
+        cpu_clock: Reads the CPU time that counts as this run's.
     """
 
     def __init__(
@@ -48,7 +49,9 @@ class Saver:
         spec: Spec,
         algorithm: MethodAlgorithm,
         say: Callable[[str], None],
+        cpu_clock: Callable[[], float],
     ) -> None:
+        self._cpu_clock = cpu_clock
         self._working_copy = working_copy
         self._folder = RunFolder(working_copy.path)
         self._spec = spec
@@ -63,7 +66,7 @@ class Saver:
         self.log = ProgressLog(self._folder.progress_file, self.saved_iteration)
         self._saved_at = self._held_at = time.monotonic()
         self._clock_zero = self._saved_at - (saved["wall_s"] if saved else 0.0)
-        self._cpu_zero = time.process_time() - (saved["cpu_s"] if saved else 0.0)
+        self._cpu_zero = cpu_clock() - (saved["cpu_s"] if saved else 0.0)
         self._standby: _Standby | None = None
         self._standby_cost = 0.0
         self._finished = False
@@ -72,7 +75,7 @@ class Saver:
         """Return the seconds of training so far."""
         return {
             "wall_s": round(time.monotonic() - self._clock_zero, 3),
-            "cpu_s": round(time.process_time() - self._cpu_zero, 3),
+            "cpu_s": round(self._cpu_clock() - self._cpu_zero, 3),
         }
 
     def after_iteration(self) -> None:

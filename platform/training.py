@@ -1,5 +1,6 @@
 """One run under way: an RLlib algorithm, kept in step with its folder."""
 
+import time
 import uuid
 from collections import Counter
 from collections.abc import Callable
@@ -59,6 +60,7 @@ class Training:
         gpu_index: Which of this process's GPUs a learner in it takes.
         address: Where the run is kept, for its trackers.
         group: The name of its sweep, likewise.
+        cpu_clock: Reads the CPU time that counts as this run's.
     """
 
     def __init__(
@@ -71,6 +73,7 @@ class Training:
         *,
         address: str = "",
         group: str = "",
+        cpu_clock: Callable[[], float] = time.process_time,
     ) -> None:
         self._working_copy = working_copy
         self._folder = RunFolder(working_copy.path)
@@ -82,6 +85,7 @@ class Training:
         self._saver: Saver | None = None
         self._losses: Counter[int] = Counter()
         self._tracked_as = (address, group)
+        self._cpu_clock = cpu_clock
         self._feeds: Feeds | None = None
 
     def __enter__(self) -> "Training":
@@ -153,7 +157,7 @@ class Training:
             algorithm: MethodAlgorithm = config.build_algo()
         self._algorithm = algorithm
         algorithm.fills_scores = False
-        self._saver = Saver(self._working_copy, self._spec, algorithm, self._say)
+        self._saver = Saver(self._working_copy, self._spec, algorithm, self._say, self._cpu_clock)
         findings = getattr(algorithm.workers.task_spec, "findings", ())
         notes = [str(found) for found in findings if found.level == "ok"]
         for note in notes:

@@ -44,6 +44,8 @@ class AlgoSettings(Settings):
 
     kind: ClassVar[Kind]
     """The kind of environment that the method trains on."""
+    stacks: ClassVar[bool] = False
+    """Whether several trials can train as one batched model, under `sweep.stack`."""
     format_1: ClassVar[Mapping[str, Any]] = {}
     """Settings that format 1 lacks, with the values that give its behaviour."""
 

@@ -8,7 +8,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from blockrl.algorithms.ppo.perceptrons import Array, library
+from blockrl.algorithms.discrete.perceptrons import Array, library
 
 
 class Targets(NamedTuple):
@@ -20,6 +20,11 @@ class Targets(NamedTuple):
     """π_old(a | x) of those actions."""
     advantages: Array
     returns: Array
+
+    @classmethod
+    def of(cls, table: Array) -> "Targets":
+        """Return them from one array, in which they stand one above the other."""
+        return cls(table[:-3], table[-3], table[-2], table[-1])
 
 
 class Coefficients(NamedTuple):
@@ -77,14 +82,18 @@ def ppo_slope(outputs: Array, targets: Targets, coefficients: Coefficients) -> A
     gain = (policy * chosen).sum(0) / old_probabilities * advantages
     gain *= gain < advantages + coefficients.clip * abs(advantages)
     xp.multiply(policy - chosen, gain, out=outputs[0])
-    if coefficients.entropy:
-        # The normaliser of log π cancels against the entropy's.
-        logits -= (policy * logits).sum(0)
-        outputs[0] += coefficients.entropy * policy * logits
+    # The normaliser of log π cancels against the entropy's.
+    logits -= (policy * logits).sum(0)
+    outputs[0] += coefficients.entropy * policy * logits
     outputs[1, 0] = 2 * coefficients.value * (outputs[1, 0] - returns)
     outputs[1, 1:] = 0
     outputs /= outputs.shape[-1]
     return outputs
+
+
+def table_slope(outputs: Array, table: Array, *coefficients: Array) -> Array:
+    """Return `ppo_slope`, for a `Descent`."""
+    return ppo_slope(outputs, Targets.of(table), Coefficients(*coefficients))
 
 
 def generalised_advantages(rewards: Tensor, values: Tensor, gamma: float, decay: float) -> Tensor:
@@ -119,4 +128,4 @@ def distillation_errors(predicted: Array, wanted: Array) -> Array:
 
 def distillation_slope(predicted: Array, wanted: Array) -> Array:
     """Return the gradient of the batch's mean `distillation_errors` with respect to f̂."""
-    return (predicted - wanted) * (2 / math.prod(wanted.shape))
+    return (predicted - wanted) * (2 / (len(wanted) * wanted.shape[-1]))

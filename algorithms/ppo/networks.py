@@ -4,12 +4,14 @@ import torch
 from torch import Tensor
 from torch.nn.utils import parameters_to_vector, vector_to_parameters
 
-from blockrl.algorithms.ppo.perceptrons import (
+from blockrl.algorithms.discrete.adam import FlatAdam
+from blockrl.algorithms.discrete.perceptrons import (
     Array,
-    FlatAdam,
     Perceptrons,
+    Shape,
     as_array,
     first_weights,
+    share_weights,
     with_ones,
 )
 from blockrl.algorithms.ppo.policy import PPOPolicy
@@ -28,34 +30,25 @@ class ActorCritic:
     def __init__(self, policy: PPOPolicy, settings: PPOSettings, device: torch.device) -> None:
         self.policy = policy.to(device)
         self._trunk = [] if policy.trunk is None else list(policy.trunk.parameters())
-        parts = [first_weights(2, policy.sizes).to(device)]
+        self.shape = Shape(2, policy.sizes)
+        parts = [first_weights(self.shape).to(device)]
         if self._trunk:
             parts.append(parameters_to_vector(self._trunk).detach())
         self.adam = FlatAdam(torch.cat(parts), settings.learning_rate, settings.gradient_clip)
 
         weights, gradient, cut = self.adam.weights, self.adam.gradient, len(parts[0])
-        self._heads = Perceptrons(2, policy.sizes, weights[:cut], gradient[:cut])
+        self._heads = Perceptrons(self.shape, weights[:cut], gradient[:cut])
         self._trunk_gradient = gradient[cut:]
         vector_to_parameters(weights[cut:], self._trunk)
-        for linear, layer in zip(policy.layers, self._heads.layers, strict=True):
-            actor = torch.as_tensor(layer)[0]
-            linear.weight.data, linear.bias.data = actor[:, :-1], actor[:, -1]
+        share_weights(list(policy.layers), self._heads.layers)
 
     def rows(self, observations: Tensor) -> Array:
-        """Return observations in the form that `forward` takes."""
+        """Return observations in the form that `predict` takes."""
         return with_ones(self.policy.features(observations))
 
     def predict(self, rows: Array) -> Tensor:
         """Return the outputs for any number of rows, with no gradient to follow."""
         return torch.as_tensor(self._heads.forward(rows))
-
-    def forward(self, rows: Array) -> Array:
-        """Return the outputs for a minibatch."""
-        return self._heads.forward(rows)
-
-    def backward(self, slope: Array) -> None:
-        """Fill `adam.gradient`, given ∂L/∂outputs for the last `forward`."""
-        self._heads.backward(slope)
 
 
 class ImageActorCritic(ActorCritic):
@@ -74,7 +67,7 @@ class ImageActorCritic(ActorCritic):
     def forward(self, rows: Array) -> Array:
         """Return the outputs for a minibatch."""
         self._features = self.policy.features(torch.as_tensor(rows))
-        return super().forward(with_ones(self._features))
+        return self._heads.forward(with_ones(self._features))
 
     def backward(self, slope: Array) -> None:
         """Fill `adam.gradient`, given ∂L/∂outputs for the last `forward`."""

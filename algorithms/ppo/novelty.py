@@ -6,14 +6,15 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from blockrl.algorithms.ppo.losses import distillation_errors, distillation_slope
-from blockrl.algorithms.ppo.perceptrons import (
+from blockrl.algorithms.discrete.adam import FlatAdam
+from blockrl.algorithms.discrete.perceptrons import (
     Array,
-    FlatAdam,
     Perceptrons,
+    Shape,
     first_weights,
     with_ones,
 )
+from blockrl.algorithms.ppo.losses import distillation_errors
 from blockrl.algorithms.ppo.settings import PPOSettings
 
 _EMBEDDING = 16
@@ -27,12 +28,12 @@ class Novelty:
     def __init__(self, shape: tuple[int, ...], settings: PPOSettings, device: torch.device) -> None:
         self._block = -(-max(shape[:2]) // _IMAGE_SIDE) if len(shape) > 1 else None
         features = self._flatten(torch.zeros(1, *shape)).shape[1]
-        sizes = (features, settings.hidden, settings.hidden, _EMBEDDING)
-        self._fixed_weights = first_weights(1, sizes).to(device)
-        self._fixed = Perceptrons(1, sizes, self._fixed_weights, self._fixed_weights.clone())
-        weights = first_weights(1, sizes).to(device)
+        self.shape = Shape(1, (features, settings.hidden, settings.hidden, _EMBEDDING))
+        self._fixed_weights = first_weights(self.shape).to(device)
+        self._fixed = Perceptrons(self.shape, self._fixed_weights, self._fixed_weights.clone())
+        weights = first_weights(self.shape).to(device)
         self.adam = FlatAdam(weights, settings.learning_rate, settings.gradient_clip)
-        self._predictor = Perceptrons(1, sizes, weights, self.adam.gradient)
+        self._predictor = Perceptrons(self.shape, weights, self.adam.gradient)
         self._seen = 0
         self._mean, self._variance = torch.zeros(2, features, device=device)
 
@@ -55,10 +56,6 @@ class Novelty:
     def errors(self, rows: Array, embedding: Array) -> Tensor:
         """Return each row's novelty."""
         return torch.as_tensor(distillation_errors(self._predictor.forward(rows)[0], embedding))
-
-    def backward(self, rows: Array, embedding: Array) -> None:
-        """Fill `adam.gradient` with that of the mean novelty."""
-        self._predictor.backward(distillation_slope(self._predictor.forward(rows), embedding))
 
     def state_dict(self) -> dict[str, Any]:
         """Return both networks and the running statistics."""

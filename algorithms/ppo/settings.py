@@ -24,6 +24,7 @@ class PPOSettings(DiscreteSettings):
     """PPO: learns from the target's rewards, with no use of the simulator's tables."""
 
     needs_eta: ClassVar[bool] = False
+    stacks: ClassVar[bool] = True
     format_1: ClassVar[Mapping[str, Any]] = {"standardise": False}
 
     name: str = "ppo"

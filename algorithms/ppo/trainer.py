@@ -1,32 +1,32 @@
 """PPO's learner."""
 
-from functools import cache
 from typing import Any
 
 import numpy as np
 import torch
-from threadpoolctl import ThreadpoolController
 from torch import Tensor
 from torch.nn import functional
 
 from blockrl.algorithms.core.method import Metrics
 from blockrl.algorithms.core.policy import Arrays
 from blockrl.algorithms.core.trainer import Trainer
+from blockrl.algorithms.discrete.descent import Descent, small_products
 from blockrl.algorithms.discrete.moments import Moments
+from blockrl.algorithms.discrete.perceptrons import Array, as_array
 from blockrl.algorithms.discrete.policy import describe_target
 from blockrl.algorithms.ppo.losses import (
     Coefficients,
     Targets,
+    distillation_slope,
     generalised_advantages,
     ppo_losses,
-    ppo_slope,
+    table_slope,
 )
 from blockrl.algorithms.ppo.networks import ActorCritic, ImageActorCritic
 from blockrl.algorithms.ppo.novelty import Novelty
-from blockrl.algorithms.ppo.perceptrons import Array, FlatAdam, as_array
 from blockrl.algorithms.ppo.policy import PPOPolicy
 from blockrl.algorithms.ppo.settings import PPOSettings
-from blockrl.envs.discrete.contract import DiscreteTaskSpec
+from blockrl.envs.discrete.contract import DiscreteTaskSpec, Indices
 
 
 class PPOTrainer(Trainer[PPOSettings, DiscreteTaskSpec]):
@@ -52,8 +52,7 @@ class PPOTrainer(Trainer[PPOSettings, DiscreteTaskSpec]):
 
     def update(self, batch: Arrays) -> Metrics:
         """Learn from episodes that the current policy played, and return the losses."""
-        # numpy keeps a thread pool of its own, which gains nothing on products this small.
-        with _thread_pools().limit(limits=1, user_api="blas"), np.errstate(all="ignore"):
+        with small_products():
             return {f"loss/{name}": float(loss) for name, loss in self.learn(batch).items()}
 
     def learn(self, batch: Arrays) -> dict[str, Tensor]:
@@ -109,9 +108,8 @@ class PPOTrainer(Trainer[PPOSettings, DiscreteTaskSpec]):
         """Return the observations' novelty, and then train the predictor on them once."""
         rows, embedding = novelty.observe(observations)
         errors = novelty.errors(rows, embedding)
-        for part in self._minibatches(len(rows)):
-            novelty.backward(rows[part], embedding[:, part])
-            self._step(novelty.adam)
+        descent = Descent(self, novelty.adam, novelty.shape, rows, embedding, distillation_slope)
+        descent.take_steps(self._minibatches(len(rows)), self.settings.minibatch)
         return errors
 
     def _advantages(self, rewards: Tensor, values: Tensor, steps: Array, episodes: Array) -> Tensor:
@@ -124,34 +122,30 @@ class PPOTrainer(Trainer[PPOSettings, DiscreteTaskSpec]):
 
     def _improve(self, rows: Array, table: Array) -> dict[str, Tensor]:
         """Run the epochs, and return the losses on one minibatch afterwards."""
-        networks = self.networks
-        for _ in range(self.settings.epochs):
-            parts = self._minibatches(len(rows))
-            for part in parts:
+        networks, settings = self.networks, self.settings
+        epochs = [self._minibatches(len(rows)) for _ in range(settings.epochs)]
+        batches = [batch for epoch in epochs for batch in epoch]
+        if isinstance(networks, ImageActorCritic):
+            for part in map(self._own, batches):
                 outputs = networks.forward(rows[part])
-                networks.backward(ppo_slope(outputs, _targets(table[:, part]), self._coefficients))
-                self._step(networks.adam)
-        outputs, sample = networks.predict(rows[parts[0]]), torch.as_tensor(table[:, parts[0]])
-        return ppo_losses(outputs[0], outputs[1, 0], _targets(sample), self._coefficients)
+                networks.backward(table_slope(outputs, table[:, part], *self._coefficients))
+                self.average([networks.adam.gradient])
+                networks.adam.step()
+                self.updates += 1
+        else:
+            learned = networks.adam, networks.shape, rows, table, table_slope, self._coefficients
+            Descent(self, *learned).take_steps(batches, settings.minibatch)
+        part = self._own(epochs[-1][0])
+        outputs, sample = networks.predict(rows[part]), torch.as_tensor(table[:, part])
+        return ppo_losses(outputs[0], outputs[1, 0], Targets.of(sample), self._coefficients)
 
-    def _minibatches(self, count: int) -> list[Array]:
-        """Return this rank's rows of each minibatch in one shuffled pass."""
-        order, size = as_array(self._tensor(self.rng.permutation(count))), self.settings.minibatch
-        return [self.share(order[start : start + size]) for start in range(0, count, size)]
+    def _minibatches(self, count: int) -> list[Indices]:
+        """Return the rows of each minibatch in one shuffled pass."""
+        order, size = self.rng.permutation(count), self.settings.minibatch
+        return [order[start : start + size] for start in range(0, count, size)]
 
-    def _step(self, adam: FlatAdam) -> None:
-        self.average([adam.gradient])
-        adam.step()
-        self.updates += 1
+    def _own(self, batch: Indices) -> Array:
+        return as_array(self._tensor(self.share(batch)))
 
     def _tensor(self, array: Array) -> Tensor:
         return torch.from_numpy(array).to(self.device)
-
-
-def _targets(table: Array) -> Targets:
-    return Targets(table[:-3], table[-3], table[-2], table[-1])
-
-
-@cache
-def _thread_pools() -> ThreadpoolController:
-    return ThreadpoolController()

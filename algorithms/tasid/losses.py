@@ -4,6 +4,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from blockrl.algorithms.discrete.perceptrons import Array, library
+
 
 def inverse_loss(logits: Tensor, actions: Tensor) -> Tensor:
     """Negative log-likelihood of the uniform action that was asked for.
@@ -18,6 +20,21 @@ def inverse_loss(logits: Tensor, actions: Tensor) -> Tensor:
         actions: [batch].
     """
     return functional.cross_entropy(logits, actions)
+
+
+def inverse_slope(logits: Array, chosen: Array) -> Array:
+    """Return the gradient of `inverse_loss`, (f − chosen) / batch, in place of the logits.
+
+    Args:
+        logits: [1, actions, …, batch].
+        chosen: The actions, one-hot, [actions, …, batch].
+    """
+    xp = library(logits)
+    shares = xp.exp(logits[0] - xp.amax(logits[0], 0))
+    shares /= shares.sum(0)
+    xp.subtract(shares, chosen, out=logits[0])
+    logits /= logits.shape[-1]
+    return logits
 
 
 def contrastive_loss(cluster_logits: Tensor, realness_logits: Tensor, actions: Tensor) -> Tensor:

@@ -1,6 +1,6 @@
 """TASID's settings."""
 
-from typing import Any
+from typing import Any, ClassVar
 
 from pydantic import Field
 
@@ -15,6 +15,8 @@ _PAPER_EPISODES = 500_000
 
 class TASIDSettings(DiscreteSettings):
     """The paper's TASID: a robust plan, followed by decoding states with inverse models."""
+
+    stacks: ClassVar[bool] = True
 
     n_d: int = Field(2500, ge=10, le=10_000_000)
     """Episodes for each step's inverse model, and for each start."""

@@ -1,6 +1,5 @@
 """TASID's learner: it fits each model once, and keeps no data."""
 
-import copy
 from collections.abc import Callable
 from typing import Any
 
@@ -11,9 +10,24 @@ from torch import Tensor, nn
 
 from blockrl.algorithms.core.method import Metrics
 from blockrl.algorithms.core.trainer import Trainer
+from blockrl.algorithms.discrete.adam import FlatAdam
+from blockrl.algorithms.discrete.descent import Descent
 from blockrl.algorithms.discrete.moments import Moments
+from blockrl.algorithms.discrete.perceptrons import (
+    Perceptrons,
+    Shape,
+    as_array,
+    share_weights,
+    with_ones,
+)
 from blockrl.algorithms.discrete.policy import describe_target
-from blockrl.algorithms.tasid.losses import assignment_entropy, contrastive_loss, inverse_loss
+from blockrl.algorithms.tasid.losses import (
+    assignment_entropy,
+    contrastive_loss,
+    inverse_loss,
+    inverse_slope,
+)
+from blockrl.algorithms.tasid.networks import LEAK
 from blockrl.algorithms.tasid.policy import TASIDPolicy
 from blockrl.algorithms.tasid.settings import TASIDSettings
 from blockrl.envs.discrete.contract import DiscreteTaskSpec, Indices
@@ -21,10 +35,14 @@ from blockrl.envs.discrete.planning import robust_policy
 
 Loss = Callable[[Tensor], Tensor]
 """The mean loss on some rows of a data set."""
+Epoch = Callable[[], None]
+"""Trains on each row once, in a new order."""
 
 FEWEST_TRANSITIONS = 4
 """With fewer, there is nothing to both train on and hold out."""
 _HELD_OUT_AT_ONCE = 512
+_MOST_FEATURES = 2048
+"""For a `Descent`, which holds all its inputs as floats."""
 
 
 class TASIDTrainer(Trainer[TASIDSettings, DiscreteTaskSpec]):
@@ -67,7 +85,12 @@ class TASIDTrainer(Trainer[TASIDSettings, DiscreteTaskSpec]):
         def loss(rows: Tensor) -> Tensor:
             return inverse_loss(model(inputs[rows]), labels[rows])
 
-        best, epochs = self._fit(model, loss, *self._split(len(actions)))
+        train, held_out = self._split(len(actions))
+        small = isinstance(model[1], nn.Flatten) and pairs[0].size <= _MOST_FEATURES
+        epoch = self.by_hand(model, inputs, labels, train) if small else None
+        best, epochs = self._fit(
+            model, loss, epoch or self.by_autograd(model, loss, train), held_out
+        )
         bank.store(index, model)
         self.policy.last_fitted[round_] = step
         return {"loss/inverse": best, "fit/epochs": epochs}
@@ -87,11 +110,29 @@ class TASIDTrainer(Trainer[TASIDSettings, DiscreteTaskSpec]):
         """Set the round whose supposed start and models each cluster follows."""
         self.policy.round_of_cluster.copy_(torch.tensor(rounds))
 
-    def train_epoch(self, optimizer: torch.optim.Optimizer, loss: Loss, rows: Tensor) -> None:
-        """Pass once over `rows`, in a new order."""
-        shuffled = rows[self._on_device(self.rng.permutation(len(rows)))]
-        for batch in shuffled.tensor_split(-(-len(rows) // self.settings.batch_size)):
-            self.optimize(optimizer, loss(self.share(batch)), self.settings.grad_clip)
+    def by_autograd(self, model: nn.Module, loss: Loss, rows: Indices) -> Epoch:
+        """Return a pass over `rows` for any model and loss."""
+        fused = self.device.type in ("cpu", "cuda")
+        optimizer = torch.optim.Adam(model.parameters(), self.settings.lr, fused=fused)
+
+        def epoch() -> None:
+            batches = self._batches(rows)
+            for batch in self._on_device(np.concatenate(batches)).split(list(map(len, batches))):
+                self.optimize(optimizer, loss(self.share(batch)), self.settings.grad_clip)
+
+        return epoch
+
+    def by_hand(self, mlp: nn.Sequential, inputs: Tensor, labels: Tensor, rows: Indices) -> Epoch:
+        """Return the same for an inverse model that is an MLP, as a `Descent`."""
+        settings, linears = self.settings, [layer for layer in mlp if isinstance(layer, nn.Linear)]
+        shape = Shape(1, (linears[0].in_features, *(at.out_features for at in linears)), LEAK)
+        weights = [torch.column_stack([at.weight, at.bias]).flatten() for at in linears]
+        adam = FlatAdam(torch.cat(weights).detach(), settings.lr, settings.grad_clip)
+        share_weights(linears, Perceptrons(shape, adam.weights, adam.gradient).layers)
+        chosen = labels == torch.arange(self.policy.actions, device=self.device)[:, None]
+        data = with_ones(mlp[0](inputs).flatten(1)), as_array(chosen.float())
+        descent = Descent(self, adam, shape, *data, inverse_slope)
+        return lambda: descent.take_steps(self._batches(rows), settings.batch_size)
 
     def state_dict(self) -> dict[str, Any]:
         """Return the policy and the inputs' moments. No optimiser outlives its fit."""
@@ -103,7 +144,7 @@ class TASIDTrainer(Trainer[TASIDSettings, DiscreteTaskSpec]):
         self._moments.load_state_dict(state["moments"])
 
     def _try_clusters(
-        self, data: list[Tensor], split: tuple[Tensor, Tensor]
+        self, data: list[Tensor], split: tuple[Indices, Tensor]
     ) -> tuple[float, nn.Sequential]:
         before, after, actions = data
         shape = len(self.policy.starts), self.policy.actions
@@ -118,19 +159,17 @@ class TASIDTrainer(Trainer[TASIDSettings, DiscreteTaskSpec]):
             bonus = self.settings.cluster_entropy * assignment_entropy(assigned)
             return contrastive_loss(assigned, judged, actions[rows]) - bonus
 
-        return self._fit(both, loss, *split)[0], clusters
+        return self._fit(both, loss, self.by_autograd(both, loss, split[0]), split[1])[0], clusters
 
     def _fit(
-        self, model: nn.Module, loss: Loss, train: Tensor, held_out: Tensor
+        self, model: nn.Module, loss: Loss, epoch: Epoch, held_out: Tensor
     ) -> tuple[float, int]:
         """Leave `model` at its best epoch, and return its held-out loss and the epochs run."""
         settings = self.settings
-        fused = self.device.type in ("cpu", "cuda")
-        optimizer = torch.optim.Adam(model.parameters(), settings.lr, fused=fused)
-        best, kept = _mean_loss(loss, held_out), copy.deepcopy(model.state_dict())
+        best, kept = _mean_loss(loss, held_out), _weights(model)
         epochs = last_gain = 0
         while epochs < settings.epochs and epochs - last_gain < settings.patience:
-            self.train_epoch(optimizer, loss, train)
+            epoch()
             epochs += 1
             current = _mean_loss(loss, held_out)
             if not np.isfinite(current):
@@ -138,14 +177,18 @@ class TASIDTrainer(Trainer[TASIDSettings, DiscreteTaskSpec]):
             if current < best - settings.min_gain:
                 last_gain = epochs
             if current < best:
-                best, kept = current, copy.deepcopy(model.state_dict())
+                best, kept = current, _weights(model)
         model.load_state_dict(kept)
         return best, epochs
 
-    def _split(self, count: int) -> tuple[Tensor, Tensor]:
-        rows = self._on_device(self.rng.permutation(count))
+    def _batches(self, rows: Indices) -> list[Indices]:
+        shuffled = rows[self.rng.permutation(len(rows))]
+        return np.array_split(shuffled, -(-len(rows) // self.settings.batch_size))
+
+    def _split(self, count: int) -> tuple[Indices, Tensor]:
+        rows = self.rng.permutation(count)
         held_out = max(round(count * self.settings.held_out), FEWEST_TRANSITIONS // 2)
-        return rows[held_out:], rows[:held_out]
+        return rows[held_out:], self._on_device(rows[:held_out])
 
     def _set_scale(self, network: nn.Sequential, observations: int) -> None:
         """Set the first layer, for so many observations joined on their last axis."""
@@ -159,6 +202,10 @@ class TASIDTrainer(Trainer[TASIDSettings, DiscreteTaskSpec]):
 
     def _on_device(self, array: NDArray[Any]) -> Tensor:
         return torch.tensor(array, device=self.device)
+
+
+def _weights(model: nn.Module) -> dict[str, Tensor]:
+    return {name: tensor.clone() for name, tensor in model.state_dict().items()}
 
 
 @torch.no_grad()

@@ -70,7 +70,9 @@ class Sweeping(Settings):
     reduction: Annotated[int, Field(ge=2)] = 3
     """ASHA keeps one in so many trials at each rung."""
     max_concurrent: PositiveInt | None = None
-    """Trials at once. Left out: as many as fit."""
+    """Trials at once, or stacks of them. Left out: as many as fit."""
+    stack: Annotated[int, Field(ge=1, le=256)] = 1
+    """The most trials of `tasid` or PPO on one task that share a process, as one batched model."""
     tuned_by: Path | None = None
     """An earlier sweep's folder or `best.yaml`, whose chosen settings every trial takes."""
 
@@ -78,6 +80,8 @@ class Sweeping(Settings):
     def _has_a_budget(self) -> "Sweeping":
         if (self.search == "grid") != (self.trials is None):
             raise ValueError("sweep.trials goes with sweep.search=random or optuna. Give both.")
+        if self.stack > 1 and self.scheduler == "asha":
+            raise ValueError("ASHA cannot stop one trial of a stack. Leave out sweep.stack.")
         return self
 
 

@@ -3,6 +3,8 @@
 from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from itertools import islice
+from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
@@ -25,8 +27,17 @@ class TrialConfig:
     settings: dict[str, Any] = field(default_factory=dict)
     """Its values of the grid's keys."""
     sweep: str = ""
+    stack: int = 1
+    """The most trials in its process."""
+    companions: tuple["TrialConfig", ...] = ()
+    """The others there, on its task and with its allocation."""
     tracker_settings: dict[str, str] = field(default_factory=tracker_variables, repr=False)
     working_dir: Path = field(default_factory=Path.cwd)
+
+    @property
+    def members(self) -> tuple["TrialConfig", ...]:
+        """It and its companions."""
+        return self, *self.companions
 
 
 class Lanes:
@@ -69,7 +80,8 @@ class Lanes:
                     return None
                 allocation = replace(allocation, learner=allocation.learner | {"GPU": 0.0})
         self._out[key] = total(allocation.bundles())
-        return replace(self._waiting.popleft(), allocation=allocation)
+        self._waiting.popleft()
+        return replace(trial_config, allocation=allocation, companions=self._like(trial_config))
 
     @property
     def idle(self) -> bool:
@@ -79,6 +91,15 @@ class Lanes:
     def release(self, key: str) -> None:
         """Note that a trial has ended."""
         self._out.pop(key, None)
+
+    def _like(self, first: TrialConfig) -> tuple[TrialConfig, ...]:
+        """Take the waiting trials that join this one's stack."""
+        kind = attrgetter("task", "allocation", "needs_its_gpu", "stack")
+        alike = (other for other in self._waiting if kind(other) == kind(first))
+        companions = tuple(islice(alike, first.stack - 1))
+        for companion in companions:
+            self._waiting.remove(companion)
+        return companions
 
     def _has_room(self, name: str, needs: Bundle, capacity: Bundle) -> bool:
         used = sum(bundle.get(name, 0) for bundle in self._out.values())

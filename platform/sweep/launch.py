@@ -29,7 +29,7 @@ from blockrl.platform.spec.sections import Sweeping
 from blockrl.platform.sweep.extending import extend
 from blockrl.platform.sweep.folder import Summary, SweepRecord, write_tables
 from blockrl.platform.sweep.lanes import TrialConfig
-from blockrl.platform.sweep.plan import Plan, Trial
+from blockrl.platform.sweep.plan import Plan, Trial, stacks
 from blockrl.platform.sweep.search import require_optuna
 from blockrl.platform.sweep.selection import task_of
 
@@ -173,8 +173,9 @@ class _Sweep:
         task = json.dumps(task_of(spec.problem.algo.name, trial.settings), sort_keys=True)
         asked_for_gpu = spec.resources.gpus_per_learner is not None
         allocation, sweep = self._allocator.allocate(spec), self._storage.address.rpartition("/")[2]
+        stack = self._record.sweeping.stack if stacks(spec) else 1
         return TrialConfig(
-            trial.name, storage, allocation, task, asked_for_gpu, trial.settings, sweep
+            trial.name, storage, allocation, task, asked_for_gpu, trial.settings, sweep, stack
         )
 
     def _tune(self, names: list[str], console: Console, refit: bool) -> None:

@@ -93,10 +93,6 @@ def _tune_settings() -> Iterator[None]:
             del os.environ[name]
 
 
-def _name(trial: Any) -> str:
-    return str(trial.config["trial"].name)
-
-
 class _DriverOnly:
     """Tune pickles its whole set-up for a restore that we never use, so these pickle empty."""
 
@@ -140,6 +136,7 @@ class _Relay(_DriverOnly, tune.Callback):
         self._listener = listener
         self._say = say
         self._active_at = time.monotonic()
+        self._ended: set[str] = set()
 
     def on_step_end(self, iteration: int, trials: list[Any], **info: Any) -> None:
         if time.monotonic() - self._active_at < _PATIENCE_S:
@@ -156,14 +153,18 @@ class _Relay(_DriverOnly, tune.Callback):
     def on_trial_result(
         self, iteration: int, trials: Any, trial: Any, result: Any, **_: Any
     ) -> None:
-        if result["done"]:
-            self._listener.ended(_name(trial), result.get("failure"))
-        else:
-            self._listener.advanced(_name(trial), result["share"])
+        for member in result["members"]:
+            if member["done"]:
+                self._ended.add(member["name"])
+                self._listener.ended(member["name"], member.get("failure"))
+            else:
+                self._listener.advanced(member["name"], member["share"])
 
     def on_trial_error(self, iteration: int, trials: Any, trial: Any, **info: Any) -> None:
         cause = str(trial.get_pickled_error() or "it left no message").strip().partition("\n")[0]
-        self._listener.ended(_name(trial), f"The trial's process died: {cause}")
+        for member in trial.config["trial"].members:
+            if member.name not in self._ended:
+                self._listener.ended(member.name, f"The trial's process died: {cause}")
 
 
 class _ASHAByTask(_DriverOnly, FIFOScheduler):
@@ -192,5 +193,5 @@ class _ASHAByTask(_DriverOnly, FIFOScheduler):
         scheduler = self._schedulers[trial.config["trial"].task]
         decision: str = scheduler.on_trial_result(tune_controller, trial, result)
         if decision == self.STOP:
-            self._listener.stopped(_name(trial))
+            self._listener.stopped(trial.config["trial"].name)
         return decision

@@ -8,10 +8,14 @@ from torch.nn import functional
 
 from blockrl.algorithms.core.plain import PlainRun
 from blockrl.algorithms.core.problem import resolve_problem
-from blockrl.algorithms.ppo import losses, networks, perceptrons, settings
+from blockrl.algorithms.core.trainer import Trainer
+from blockrl.algorithms.discrete import adam as flat_adam
+from blockrl.algorithms.discrete import descent, perceptrons
+from blockrl.algorithms.discrete.adam import FlatAdam
+from blockrl.algorithms.discrete.perceptrons import as_array
+from blockrl.algorithms.ppo import losses, networks, settings
 from blockrl.algorithms.ppo.losses import Coefficients, Targets
 from blockrl.algorithms.ppo.novelty import Novelty
-from blockrl.algorithms.ppo.perceptrons import FlatAdam, as_array
 
 CPU = torch.device("cpu")
 
@@ -42,6 +46,15 @@ def cut_layers(flat, count, sizes):
     return [part.view(shape) for part, shape in zip(parts, shapes, strict=True)]
 
 
+def take_steps(owner, rows, table, slope, coefficients=(), steps=1):
+    """Return the last step's gradient before its clipping. The batch is padded."""
+    trainer, gradients = Trainer(None, None, CPU), []
+    trainer.average = lambda tensors: gradients.append(tensors[0][0].clone())
+    job = descent.Descent(trainer, owner.adam, owner.shape, rows, table, slope, coefficients)
+    job.take_steps([np.arange(len(rows) - 3)] * steps, len(rows))
+    return gradients[-1]
+
+
 def test_the_objective_on_each_side_of_the_clip():
     # π = (0.75, 0.25), and the first action was taken, so the ratios are 1.5, 1.5, 0.8, 0.8, 1.
     logits = torch.tensor([[math.log(3)], [0]]).expand(2, 5)
@@ -65,7 +78,7 @@ def test_the_objective_on_each_side_of_the_clip():
 @pytest.mark.parametrize(("env", "library"), [("lock", np), ("lock", torch), ("lava", np)])
 def test_the_hand_written_gradient_is_autograds(env, library, entropy, monkeypatch):
     if library is torch:
-        for module in (perceptrons, networks):
+        for module in (perceptrons, networks, flat_adam, descent):
             monkeypatch.setattr(module, "as_array", torch.Tensor.detach)
     trainer = PlainRun(resolve_problem({"name": "ppo"}, {"name": env}, preset="smoke")).trainer
     policy, adam = trainer.policy, trainer.networks.adam
@@ -73,11 +86,9 @@ def test_the_hand_written_gradient_is_autograds(env, library, entropy, monkeypat
     observations = torch.randn(shape) if env == "lock" else torch.randint(256, shape).byte()
     targets, coefficients = random_targets(policy.actions, 40), Coefficients(0.1, 0.7, entropy)
 
-    outputs = trainer.networks.forward(trainer.networks.rows(observations))
-    assert perceptrons.library(outputs) is library
-    given = Targets(*map(perceptrons.as_array, targets))
-    trainer.networks.backward(losses.ppo_slope(outputs, given, coefficients))
-
+    rows, table = trainer.networks.rows(observations), perceptrons.as_array(torch.vstack(targets))
+    assert perceptrons.library(rows) is library
+    observations, targets = observations[:-3], Targets(*(part[..., :-3] for part in targets))
     trunk = [] if policy.trunk is None else list(policy.trunk.parameters())
     heads = adam.weights[: len(adam.weights) - sum(p.numel() for p in trunk)].clone()
     layers = cut_layers(heads.requires_grad_(), 2, policy.sizes)
@@ -85,8 +96,15 @@ def test_the_hand_written_gradient_is_autograds(env, library, entropy, monkeypat
     logits, values = (plain_forward([layer[i] for layer in layers], features) for i in (0, 1))
     total = losses.ppo_losses(logits.T, values[:, 0], targets, coefficients)["total"]
     expected = torch.cat([part.flatten() for part in torch.autograd.grad(total, [heads, *trunk])])
-    torch.testing.assert_close(adam.gradient, expected, atol=1e-6, rtol=1e-4)
     torch.testing.assert_close(policy.forward(observations, {})[0], logits)
+
+    if trunk:
+        outputs, found = trainer.networks.forward(rows[:-3]), adam.gradient
+        trainer.networks.backward(losses.table_slope(outputs, table[:, :-3], *coefficients))
+    else:
+        found = take_steps(trainer.networks, rows, table, losses.table_slope, coefficients)
+
+    torch.testing.assert_close(found, expected, atol=1e-6, rtol=1e-4)
 
 
 def test_flat_adam_follows_torchs_adam_with_clipping():
@@ -146,14 +164,15 @@ def test_the_distillation_gradient_is_autograds():
     novelty = Novelty((6,), settings.PPOSettings(), CPU)
     rows, embedding = novelty.observe(torch.randn(30, 6))
 
-    novelty.backward(rows, embedding)
-
     weights = novelty.adam.weights.clone().requires_grad_()
     layers = [layer[0] for layer in cut_layers(weights, 1, (6, 56, 56, len(embedding)))]
-    predicted = plain_forward(layers, torch.tensor(rows[:, :-1]))
-    error = functional.mse_loss(predicted, torch.tensor(embedding).T)
-    torch.testing.assert_close(novelty.errors(rows, embedding).mean(), error)
-    torch.testing.assert_close(novelty.adam.gradient, torch.autograd.grad(error, weights)[0])
+    predicted = plain_forward(layers, torch.tensor(rows[:-3, :-1]))
+    error = functional.mse_loss(predicted, torch.tensor(embedding).T[:-3])
+    torch.testing.assert_close(novelty.errors(rows, embedding)[:-3].mean(), error)
+
+    found = take_steps(novelty, rows, embedding, losses.distillation_slope)
+
+    torch.testing.assert_close(found, torch.autograd.grad(error, weights)[0])
 
 
 def test_novelty_normalises_by_all_observations_so_far():
@@ -172,9 +191,7 @@ def test_what_is_seen_often_stops_being_novel():
     novelty = Novelty((8,), settings.PPOSettings(learning_rate=3e-3), CPU)
     rows, embedding = novelty.observe(torch.eye(8))
 
-    for _ in range(100):
-        novelty.backward(rows[:4], embedding[:, :4])
-        novelty.adam.step()
+    take_steps(novelty, rows, embedding, losses.distillation_slope, steps=100)
 
     errors = novelty.errors(rows, embedding)
-    assert errors[4:].min() > 100 * errors[:4].max()
+    assert errors[5:].min() > 100 * errors[:5].max()

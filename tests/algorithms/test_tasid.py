@@ -1,5 +1,6 @@
 import copy
 import json
+from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -71,8 +72,8 @@ def test_the_defaults_solve_the_lock(lock_run):
     assert run.workers.progress.iteration == run.workers.progress.planned_iterations == 10
 
 
-def test_decoded_states_are_the_true_ones(lock_run):
-    policy, task = loaded(lock_run[0]), problem({"name": "lock"}).env.build()
+def share_decoded(run):
+    policy, task = loaded(run), problem({"name": "lock"}).env.build()
     episodes, right = task.start(1000, np.random.default_rng(0), policy.preprocessor), []
 
     def choose(scores, memory):
@@ -80,7 +81,16 @@ def test_decoded_states_are_the_true_ones(lock_run):
         return scores.argmax(dim=1).numpy()
 
     list(play(policy, episodes, choose))
-    assert np.all(right, axis=0).mean() > 0.95
+    return np.all(right, axis=0).mean()
+
+
+def test_decoded_states_are_the_true_ones(lock_run):
+    # Rounding alone moves one seed's share by several points.
+    others = [PlainRun(replace(problem({"name": "lock"}), seed=seed)) for seed in (1, 2)]
+    for run in others:
+        run.finish()
+
+    assert np.mean([share_decoded(run) for run in (lock_run[0], *others)]) > 0.95
 
 
 def test_the_loaded_policy_earns_its_score_in_gymnasium(lock_run):
@@ -219,12 +229,37 @@ def test_the_update_loop_stays_on_its_device(env):
     inputs = torch.zeros(40, *model[0].weight.shape, dtype=torch.uint8, device="meta")
     labels = torch.zeros(40, dtype=torch.int64, device="meta")
 
-    optimizer = torch.optim.Adam(model.parameters())
-    trainer.train_epoch(
-        optimizer, lambda rows: inverse_loss(model(inputs[rows]), labels[rows]), labels
-    )
+    if env == "lock":
+        trainer.by_hand(model, inputs, labels, np.arange(40))()
+    else:
+        trainer.by_autograd(model, loss_of(model, inputs, labels), np.arange(40))()
     trainer.policy.inverse_models.store(1, model)
-    assert all(parameter.grad.is_meta for parameter in model.parameters())
+    assert trainer.updates and all(parameter.is_meta for parameter in model.parameters())
+
+
+def loss_of(model, inputs, labels):
+    return lambda rows: inverse_loss(model(inputs[rows]), labels[rows])
+
+
+@pytest.mark.parametrize("preset", ["paper", "cpu"])
+def test_epochs_by_hand_are_autograds(preset):
+    trainer = PlainRun(problem({"name": "lock", "horizon": 2}, preset, batch_size=32)).trainer
+    torch.manual_seed(0)
+    ours = trainer.policy.new_classifier(trainer.policy.actions, 2)
+    ours[0].weight.fill_(3)
+    theirs, rows = copy.deepcopy(ours), np.arange(5, 90)
+    data = torch.randn(90, *ours[0].weight.shape), torch.randint(trainer.policy.actions, (90,))
+    epochs = (
+        trainer.by_hand(ours, *data, rows),
+        trainer.by_autograd(theirs, loss_of(theirs, *data), rows),
+    )
+
+    for epoch in epochs:
+        trainer.rng = np.random.default_rng(0)
+        epoch()
+        epoch()
+
+    torch.testing.assert_close(ours.state_dict(), theirs.state_dict(), atol=2e-5, rtol=0)
 
 
 def test_the_estimate_gives_the_bytes_that_a_run_holds():

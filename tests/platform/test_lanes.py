@@ -42,5 +42,17 @@ def test_a_trial_that_asked_for_a_gpu_waits_for_it():
     assert take(lanes("ppo", asked=0.5), range(8)) == {"CPU": 8, "GPU": 4}
 
 
+def test_a_stack_holds_trials_of_one_task_and_reserves_for_one():
+    allocation = allocate(Resources(gpus_per_learner=0.5), [BOX], trial=True, gpu=False)
+    tasks = zip("abaaabac", [3] * 6 + [1, 3], strict=True)
+    configs = [TrialConfig(str(n), None, allocation, t, stack=s) for n, (t, s) in enumerate(tasks)]
+    sweep = Lanes(configs, lambda: BOX, False)
+
+    stacks = [sweep.take(str(key)) for key in range(5)]
+
+    assert ["".join(m.name for m in s.members) for s in stacks] == ["023", "15", "4", "6", "7"]
+    assert stacks[0].allocation == allocation and sweep.take("5") is None
+
+
 def test_an_autoscaler_is_shown_a_trial_too_many_of_each_kind():
     assert take(lanes("pasf", grows=True), range(100)) == {"CPU": 65, "GPU": 1.25}

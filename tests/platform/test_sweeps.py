@@ -12,7 +12,7 @@ from blockrl.platform.spec.resolve import resolve
 from blockrl.platform.spec.syntax import read_yaml
 from tests.clusters import wait_for
 from tests.platform import saboteur
-from tests.runs import assert_as_if_unbroken, summary, words
+from tests.runs import assert_as_if_unbroken, summary, weights, words
 
 pytestmark = pytest.mark.usefixtures("ray_cluster")
 ONE_AT_A_TIME = "sweep.max_concurrent=1"
@@ -90,6 +90,42 @@ def test_a_killed_sweep_finishes_with_no_trial_run_twice(number, cluster, cli, t
     assert len(finished(out)) == 12
     assert stamps(done) == before
     assert_as_if_unbroken("ppo", out / "11_seed-0")
+
+
+def test_a_stacks_trials_have_folders_of_their_own_and_one_goes_on_alone(cli, tmp_path):
+    grid = {"seed": [1, 2, 0], "stop.iterations": 2, "sweep.stack": 3}
+
+    assert cli("sweep", *words("ppo-rnd", grid), "--out", "sweep").status == 0
+
+    assert len(finished(tmp_path / "sweep")) == 3
+    assert len({weights(folder) for folder in finished(tmp_path / "sweep")}) == 3
+    inline = ["resources.runners=0", "resources.learners=0"]
+    assert cli("resume", "sweep/2_seed-0", "stop.iterations=4", *inline).status == 0
+    assert_as_if_unbroken("ppo-rnd", tmp_path / "sweep/2_seed-0")
+
+
+def test_a_trial_that_fails_leaves_the_rest_of_its_stack_to_finish(cli, tmp_path):
+    grid = {"algo.value_weight": [1e300, 0.5], "sweep.stack": 2}
+
+    assert cli("sweep", *words("ppo", grid), "--out", "sweep").status == 1
+
+    trials = pd.read_csv("sweep/trials.csv")
+    assert trials["status"].tolist() == ["failed", "finished"] and "Diverged" in trials["error"][0]
+    assert_as_if_unbroken("ppo", *finished(tmp_path / "sweep"))
+
+
+@pytest.mark.parametrize(
+    ("given", "cause"),
+    [
+        (["pasf", "reach"], "none of these trials can be stacked"),
+        (["ppo", "lock", "resources.runners=1"], "none of these trials can be stacked"),
+        (["ppo", "lock", "sweep.scheduler=asha"], "ASHA cannot stop one trial"),
+    ],
+)
+def test_a_stack_that_cannot_be_is_refused(given, cause, cli):
+    result = cli("sweep", *given, "seed=[0,1]", "sweep.stack=2", "--dry-run")
+
+    assert result.status == 2 and cause in " ".join(result.err.split())
 
 
 def test_asha_stops_a_lagging_trial_and_a_resume_leaves_it(cli):
