@@ -21,6 +21,9 @@ _DETOUR = 0.3
 _SUNK = 0.85
 """How near the hand is taken to come to the middle of an object that it pushes unseen."""
 _SHARPNESS = 6
+_LEANING = 0.3
+"""What counts of a gap in height, up to a radius. One camera shows it poorly, and a hand that
+presses on the table in earnest hardly slides."""
 _GAIN, _SATURATED = 3.0, 0.97
 
 
@@ -99,6 +102,7 @@ class Pusher(nn.Module):
 
         height = (chosen * middles).sum(1) + resting * hand_goals - hands
         height = height - height @ self.plane @ self.plane.T
+        height = height * (1 - (1 - _LEANING) * (self.radius / _length(height)).clamp(max=1))
         actions = _GAIN * (self.radius * move @ self.plane.T + height)
         return (actions / (actions.abs().amax(1, keepdim=True) / _SATURATED).clamp(min=1)).atanh()
 

@@ -1,5 +1,7 @@
 """An encoder that knows no colours: standardised images, batch norm, and soft-argmax points."""
 
+from typing import Any
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
@@ -9,6 +11,8 @@ from blockrl.algorithms.goal.networks import full_precision, mlp
 from blockrl.envs.goal.layout import ObservationLayout
 
 _POINTS = 32
+_PEAKED = 8
+_PEAK_POWER = 4
 _FLOOR = 25.0
 """Added to a channel's variance, in levels squared, so that a blank image stays blank."""
 
@@ -68,19 +72,37 @@ class SpatialSoftmaxEncoder(Encoder):
     def __init__(self, layout: ObservationLayout, latent_size: int, channels: int = 32) -> None:
         super().__init__()
         self.network = PointNetwork(layout, 3, latent_size, channels)
+        self.from_peaks = nn.Buffer(torch.zeros(_PEAKED, 2, latent_size))
+        """How the latents follow the first maps' points, when those move to their highest peaks.
+
+        A map that wavers between two places has its mean at neither.
+        """
+
+    def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *rest: Any) -> None:
+        """An encoder that was stored without `from_peaks` keeps to the means."""
+        state.setdefault(f"{prefix}from_peaks", torch.zeros_like(self.from_peaks))
+        super()._load_from_state_dict(state, prefix, *rest)
 
     def forward(self, frames: Tensor) -> Tensor:
         """Return the latents, [batch, latents]."""
-        latents: Tensor = self.network(standardised(frames))[0]
-        return latents
+        return self._read(frames)[0]
 
     def with_doubts(self, frames: Tensor, objects: int) -> tuple[Tensor, Tensor]:
         """Return the latents, and how widely each object's map spreads, [batch, objects]."""
-        latents, maps, _ = self.network(standardised(frames))
-        grid = self.network.grid
-        chances = maps.unflatten(0, (frames.shape[0], -1))[:, 0, :objects].softmax(-1)
+        (latents, chances), grid = self._read(frames), self.network.grid
+        chances = chances[:, :objects]
         variances = chances @ grid.square().sum(-1) - (chances @ grid).square().sum(-1)
         return latents, variances.clamp(min=0).sqrt()
+
+    def _read(self, frames: Tensor) -> tuple[Tensor, Tensor]:
+        latents, maps, _ = self.network(standardised(frames))
+        side = self.network.side
+        with full_precision(maps):
+            chances = maps.unflatten(0, (frames.shape[0], -1))[:, 0, :_PEAKED].softmax(-1)
+            around = 9 * functional.avg_pool2d(chances.unflatten(-1, (side, side)), 3, 1, 1)
+            peaks = chances * around.flatten(2) ** _PEAK_POWER
+            moves = (peaks / peaks.sum(-1, keepdim=True) - chances) @ self.network.grid
+            return latents + moves.flatten(1) @ self.from_peaks.flatten(0, 1), chances
 
 
 def standardised(frames: Tensor) -> Tensor:

@@ -108,6 +108,7 @@ class GroundedRepresentation(Representation[PASFGroundedSettings]):
             self.finder.search(self.teacher.latents(self.states.episodes().flatten()))
         found = torch.arange(self.settings.objects, device=self.device) < self.finder.count
         self.student.use(torch.cat([axes, found.repeat_interleave(2)]))
+        self.student.follow_peaks(self.finder.count, len(axes), 1 / self.finder.reach)
         return self.finder.count
 
     def use_time(self) -> None:

@@ -60,6 +60,11 @@ class Student(Part[PASFGroundedSettings]):
         for network in (self.network, self._acting):
             network.used.copy_(latents)
 
+    def follow_peaks(self, objects: int, first: int, gain: Tensor) -> None:
+        """Read so many objects, from latent `first` on, at their maps' peaks."""
+        weights = cast(SpatialSoftmaxEncoder, self.policy.encoder).from_peaks.zero_().flatten(0, 1)
+        weights[: 2 * objects, first:].diagonal().copy_(gain)
+
     def fit(self, grounded: "GroundedRepresentation", updates: int) -> Metrics:
         """Take so many updates, and return the means of the loss's terms."""
         steps = grounded.states.steps()
