@@ -44,7 +44,8 @@ def page() -> str:
         reported["env"] == "push-two"
     )
     logged = reported["settings"].str.contains("data.path|env.instances=1|stop.env_steps=2000$")
-    plain = reported[~harder & ~logged]
+    staged = reported["settings"].str.contains("env.scene=paper")
+    plain = reported[~harder & ~logged & ~staged]
     imported = plain[plain["env"].str.contains(":")]
     minigrid = imported["env"].str.startswith("minigrid:")
     shifts = table.read(table.SHIFTS)
@@ -53,6 +54,7 @@ def page() -> str:
         "baselines": _discrete(lock[baseline]),
         "lava": _discrete(lava),
         **{env: _goal(plain[plain["env"] == env]) for env in published.GOAL_DISTANCES},
+        "staged": _goal(reported[staged]),
         "scenes": _scenes(imported[~minigrid]),
         "minigrid": _minigrid(imported[minigrid]),
         "harder": _shares(reported[harder]),
@@ -114,7 +116,8 @@ def _minigrid(runs: pd.DataFrame) -> Iterator[Row]:
 
 def _goal(runs: pd.DataFrame) -> Iterator[Row]:
     for (algo, env, preset, settings), group in _groups(runs):
-        variant = " trained on test" if settings == "algo.train_on=test" else settings
+        own = settings.replace("env.scene=paper", "").strip()
+        variant = " trained on test" if own == "algo.train_on=test" else own
         theirs = published.GOAL_DISTANCES[env].get(METHOD_NAMES[algo] + variant)
         error_rate = group["latent_error_rate.test"].mean()
         yield {

@@ -14,10 +14,14 @@ from blockrl.envs.goal.contract import Frames
 
 S = TypeVar("S", bound=HindsightSettings)
 
+_WIDEST = 40
+"""How far α·ℓ counts from its mean, as in Skew-Fit's code."""
+
 
 def skew_weights(log_densities: Tensor, power: float) -> Tensor:
     """w ∝ p̂(x)^α = exp(α·ℓ), summing to 1 over one domain's frames."""
-    return torch.softmax(power * log_densities.double(), dim=0)
+    exponents = power * log_densities.double()
+    return (exponents - exponents.mean()).clamp_(-_WIDEST, _WIDEST).softmax(dim=0)
 
 
 def relabel(

@@ -23,6 +23,7 @@ class Inference:
     def __init__(self, vae: VAE, settings: PASFSettings, layout: ObservationLayout) -> None:
         self._vae, self._layout = vae, layout
         self._size, self._samples = settings.latent_size, settings.density_samples
+        self._variance = settings.pixel_variance
         self._encoder = EncoderPasses(cast(GaussianEncoder, vae.encoder), layout, _IMAGES)
         self._encoder.read_weights()
 
@@ -42,7 +43,7 @@ class Inference:
         room = len(decoder.frames)
         for part, codes in zip(frames.split(room), latents.split(room), strict=True):
             decoder.frames[: len(part)], decoder.codes[: len(part), :, : self._size] = part, codes
-            errors.append(decoder()[: len(part)].clone())
+            errors.append(decoder()[: len(part)] / self._variance)
         log_variance = posterior[1][:, None]
         return losses.log_importance(latents, noise, log_variance, torch.cat(errors)).mean(1)
 

@@ -61,13 +61,13 @@ def mean_difference(latents: Tensor, *, squared: bool = False) -> Tensor:
 
 
 def log_importance(latents: Tensor, noise: Tensor, log_variance: Tensor, errors: Tensor) -> Tensor:
-    """ℓ = log p(z) − log q(z|x) − ½‖x − x̂‖², one sample's estimate of log p(x), [batch].
+    """ℓ = log p(z) − log q(z|x) − ½‖x − x̂‖²/v, one sample's estimate of log p(x), [batch].
 
     Args:
         latents: z = μ + σ·ε, [batch, latents].
         noise: ε.
         log_variance: log σ².
-        errors: ‖x − x̂‖², [batch].
+        errors: ‖x − x̂‖² over a pixel's variance v, [batch].
     """
     return 0.5 * ((noise.square() + log_variance - latents.square()).sum(dim=-1) - errors)
 

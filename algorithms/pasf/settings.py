@@ -1,6 +1,8 @@
 """PA-SF's settings and presets."""
 
-from typing import Any, Literal
+import math
+from collections.abc import Mapping
+from typing import Any, ClassVar, Literal
 
 from pydantic import Field
 
@@ -56,11 +58,17 @@ _SMOKE = {
     "vae_batch": 4,
     "density_samples": 1,
 }
-PRESETS: dict[str, dict[str, Any]] = {"smoke": _SMOKE, "cpu": _CPU, "paper": _PAPER}
+PRESETS: dict[str, dict[str, Any]] = {
+    "smoke": _SMOKE,
+    "cpu": _CPU,
+    "paper": _PAPER | {"pixel_variance": math.e},
+}
 
 
 class PASFSettings(HindsightSettings):
     """PA-SF: reach goal images in unseen domains, by aligning a VAE's latents across seen ones."""
+
+    format_1: ClassVar[Mapping[str, Any]] = {"pixel_variance": 1.0}
 
     latent_size: Width = 8
     """The length of a frame's code."""
@@ -92,6 +100,8 @@ class PASFSettings(HindsightSettings):
     """The first epoch that draws frames by their skew weights."""
     density_samples: int = Field(10, ge=1, le=1000)
     """Latent samples behind each frame's density."""
+    pixel_variance: float = Field(1.0, gt=0)
+    """The variance of a pixel in that density. The authors' code has e, which weakens the skew."""
     goals_from: Literal["buffer", "prior"] = "buffer"
     """Where new goals come from: the skewed buffer, or the VAE's prior."""
     sac_from: Count = 0

@@ -86,7 +86,7 @@ class VAE(nn.Module):
         for _ in range(self._settings.density_samples):
             latents, noise = sample(mean, log_variance, generator)
             gaps = self.decode(latents, domains).sub_(targets).flatten(1)
-            errors = torch.linalg.vector_norm(gaps, dim=-1).square()
+            errors = torch.linalg.vector_norm(gaps, dim=-1).square() / self._settings.pixel_variance
             total += losses.log_importance(latents, noise, log_variance, errors)
         return total / self._settings.density_samples
 

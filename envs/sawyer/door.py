@@ -7,20 +7,26 @@ from blockrl.envs.sawyer.physics import Physics, Vector
 from blockrl.envs.sawyer.scene import SHORT_LINK, Scene, camera_at
 from blockrl.envs.sawyer.settings import DoorSettings
 
-_HINGE = np.array([-0.18, 0.73])
-_HOOK_REACH = 0.05
+HINGE = np.array([-0.18, 0.73])
+HOOK_REACH = 0.05
 """How far the hook's tip is ahead of the hand."""
 _HANDLE_STANDOFF = 0.07
 _HOOKED_STANDOFF = _HANDLE_STANDOFF - 0.022
 """From the door's middle plane to the tip when it pulls: the handle's less both their radii."""
 _WIDEST_GOAL = 0.83
 
+DOOR_JOINT = """<joint name="door" axis="0 0 -1" range="0 1.05" damping="2" frictionloss=".1"
+                       armature=".1" solimplimit=".999 .999 .001"/>"""
+DOOR_PANEL = 'type="box" pos=".2 0 .08" size=".2 .009 .07" conaffinity="1" group="3"'
+DOOR_HANDLE = f"""class="object" type="capsule" size=".01" contype="0"
+                  fromto=".03 -{_HANDLE_STANDOFF} .15 .38 -{_HANDLE_STANDOFF} .15" """
+
 
 def hooked_hand(angle: float, along: float) -> Vector:
     """Return the hand's x and y when the hook pulls on the handle, `along` from the hinge."""
     across = np.array([np.cos(angle), -np.sin(angle)])
     outward = np.array([-np.sin(angle), -np.cos(angle)])
-    return _HINGE + along * across + _HOOKED_STANDOFF * outward - (0, _HOOK_REACH)
+    return HINGE + along * across + _HOOKED_STANDOFF * outward - (0, HOOK_REACH)
 
 
 class DoorPhysics(Physics):
@@ -32,21 +38,19 @@ class DoorPhysics(Physics):
         tool=f"""
             <geom mesh="wrist" pos="0 0 .14" rgba="1 1 1 1"/>
             <geom class="tool" type="sphere" pos="0 0 .09" size=".038" contype="0"/>
-            <geom class="tool" type="capsule" fromto="0 0 .075 0 {_HOOK_REACH} .075" size=".012"/>
-            <geom class="tool" type="capsule" fromto="0 {_HOOK_REACH} .075 0 {_HOOK_REACH} 0"
+            <geom class="tool" type="capsule" fromto="0 0 .075 0 {HOOK_REACH} .075" size=".012"/>
+            <geom class="tool" type="capsule" fromto="0 {HOOK_REACH} .075 0 {HOOK_REACH} 0"
                   size=".012" friction=".2" priority="1"/>
         """,
         objects=f"""
             <geom type="box" pos=".02 .84 .08" size=".2 .1 .08" material="box"/>
             <geom type="box" pos=".02 .74 .08" size=".185 .001 .065" rgba=".08 .08 .08 1"/>
-            <body name="door" pos="{_HINGE[0]} {_HINGE[1]} 0">
-              <joint name="door" axis="0 0 -1" range="0 1.05" damping="2" frictionloss=".1"
-                     armature=".1" solimplimit=".999 .999 .001"/>
+            <body name="door" pos="{HINGE[0]} {HINGE[1]} 0">
+              {DOOR_JOINT}
               <geom type="box" pos=".2 0 .075" size=".2 .009 .07" material="box"/>
               <geom class="object" type="box" pos=".2 0 .15" size=".2 .014 .01" contype="0"/>
-              <geom type="box" pos=".2 0 .08" size=".2 .009 .07" conaffinity="1" group="3"/>
-              <geom class="object" type="capsule" size=".01" contype="0"
-                    fromto=".03 -{_HANDLE_STANDOFF} .15 .38 -{_HANDLE_STANDOFF} .15"/>
+              <geom {DOOR_PANEL}/>
+              <geom {DOOR_HANDLE}/>
               <geom class="object" type="box" pos=".03 -.035 .15" size=".01 .035 .01" contype="0"/>
               <geom class="object" type="box" pos=".38 -.035 .15" size=".01 .035 .01" contype="0"/>
             </body>

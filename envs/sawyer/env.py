@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike, NDArray
 from blockrl.envs.errors import InputError
 from blockrl.envs.goal.contract import Frames
 from blockrl.envs.goal.layout import DEFAULT_SIZE
+from blockrl.envs.loading import load
 from blockrl.envs.looks.pixels import background, texture
 from blockrl.envs.looks.settings import OwnLook
 from blockrl.envs.sawyer.physics import Physics, clip
@@ -39,6 +40,7 @@ class SawyerEnv(gymnasium.Env[Observation, NDArray[np.float32]]):
         size: The side of a frame.
         joint_angles: Observe the arm's seven angles too, under that key.
         webcam: Light the domain by a lamp of its own, and give frames noise and JPEG's losses.
+        scene: With `paper`, the task as PA-SF's authors show it.
     """
 
     metadata = {"render_modes": ["rgb_array"], "render_fps": 10}
@@ -55,13 +57,17 @@ class SawyerEnv(gymnasium.Env[Observation, NDArray[np.float32]]):
         size: int = DEFAULT_SIZE,
         joint_angles: bool = False,
         webcam: bool = False,
+        scene: str | None = None,
     ) -> None:
-        values = {"size": size} | ({} if horizon is None else {"horizon": horizon})
+        values = {"size": size, "scene": scene} | ({} if horizon is None else {"horizon": horizon})
         settings = validate(self.settings_class, values)
         self.horizon, self._size = settings.horizon, settings.size
         self._joint_angles = joint_angles
         self.render_mode = render_mode
-        self.physics = self.physics_class()
+        physics = self.physics_class
+        if scene:
+            physics = load("blockrl.envs.sawyer.paper:PHYSICS")[physics]
+        self.physics: Physics = physics()
         self._pixels = pixels
         look = self.settings_class.look(domain)
         self._webcam = Webcam(str(domain)) if webcam else None

@@ -36,6 +36,14 @@ class Scene:
     """Softer than contacts, and slow enough that what is pushed does not fly on."""
     objects: str = ""
     extras: str = ""
+    hand: float = 0.1445
+    """How far the hand is from the last joint."""
+    table: str = 'pos="0 .65 0" size=".42 .32 1"'
+    headlight: str = 'ambient=".45 .45 .45" diffuse=".25 .25 .25"'
+    lamp: str = ".45 .45 .45"
+    paint: str = ".85 .08 .08 1"
+    trim: str = ".2 .2 .22 1"
+    """The paint of every other link."""
 
 
 def camera_at(position: tuple[float, ...], target: tuple[float, ...], degrees: float) -> str:

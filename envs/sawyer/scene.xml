@@ -6,7 +6,7 @@
   <statistic extent="1"/>
 
   <visual>
-    <headlight ambient=".45 .45 .45" diffuse=".25 .25 .25" specular="0 0 0"/>
+    <headlight $headlight specular="0 0 0"/>
     <map znear=".05" zfar="5"/>
   </visual>
 
@@ -32,7 +32,7 @@
     <geom contype="0" conaffinity="0" friction=".8" solimp=".99 .99 .001"/>
     <default class="arm">
       <joint axis="0 0 1" armature=".1" damping=".5"/>
-      <geom type="mesh" rgba=".85 .08 .08 1" density="300"/>
+      <geom type="mesh" rgba="$paint" density="300"/>
     </default>
     <default class="tool">
       <geom contype="1" conaffinity="0" rgba=".1 1 .15 1" density="300"/>
@@ -43,15 +43,14 @@
   </default>
 
   <worldbody>
-    <light directional="true" pos="0 0 2" dir=".3 -.4 -1" diffuse=".45 .45 .45" specular="0 0 0"/>
+    <light directional="true" pos="0 0 2" dir=".3 -.4 -1" diffuse="$lamp" specular="0 0 0"/>
     <camera $camera/>
-    <geom name="table" type="plane" pos="0 .65 0" size=".42 .32 1" material="table"
-          conaffinity="2"/>
+    <geom name="table" type="plane" $table material="table" conaffinity="2"/>
     <body name="target" mocap="true"/>
 
     <body name="link0" pos="0 0 .08" childclass="arm" gravcomp="1">
       <joint range="-3.05 3.05"/>
-      <geom mesh="link0" pos="0 0 -.090" rgba=".2 .2 .22 1"/>
+      <geom mesh="link0" pos="0 0 -.090" rgba="$trim"/>
       <body name="link1" pos=".081 .05 .237" quat=".5 -.5 .5 .5" gravcomp="1">
         <joint range="-3.81 2.27"/>
         <geom mesh="link1" pos="0 0 .056"/>
@@ -61,18 +60,18 @@
           <geom mesh="link2" pos="0 0 .060"/>
           <body name="link3" pos="0 -.042 .26" quat=".707 -.707 0 0" gravcomp="1">
             <joint range="-3.04 3.04"/>
-            <geom mesh="link3" pos="0 0 -.043" rgba=".2 .2 .22 1"/>
+            <geom mesh="link3" pos="0 0 -.043" rgba="$trim"/>
             <body name="link4" pos="0 -.125 -.1265" quat=".707 .707 0 0" gravcomp="1">
               <joint range="-2.976 2.976"/>
               <geom mesh="link4" pos="0 0 .075"/>
               <body name="link5" pos="0 .031 .275" quat=".707 -.707 0 0" gravcomp="1">
                 <joint range="-2.976 2.976"/>
-                <geom mesh="link5" pos="0 0 .038" rgba=".2 .2 .22 1"/>
+                <geom mesh="link5" pos="0 0 .038" rgba="$trim"/>
                 <body name="link6" pos="0 -.11 .1053" quat=".0616 .0616 -.7044 .7044" gravcomp="1">
                   <joint range="-4.712 4.712"/>
                   <geom $last_link/>
                   <!-- Turned over, so that a hand pointing down has the world's axes. -->
-                  <body name="hand" pos="0 0 .1445" quat="0 1 0 0" gravcomp="1">
+                  <body name="hand" pos="0 0 $hand" quat="0 1 0 0" gravcomp="1">
                     $tool
                   </body>
                 </body>

@@ -3,7 +3,7 @@
 import dataclasses
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Literal, Self
 
 from pydantic import Field, ValidationInfo, field_validator, model_validator
 
@@ -45,6 +45,8 @@ class SawyerSettings(GoalEnvSettings):
     """The looks of each split. A split that is left out keeps the bundled ones."""
     webcam: bool = False
     """Give each domain a lamp of its own, and every frame sensor noise and JPEG's losses."""
+    scene: Literal["paper"] | None = None
+    """`paper` has the cameras, table, light and proportions of PA-SF's authors. Left out: ours."""
 
     @model_validator(mode="before")
     @classmethod
@@ -107,7 +109,7 @@ class SawyerSettings(GoalEnvSettings):
         splits = {split: getattr(self.domains, split) for split in SPLITS}
         options = {"size": self.size, "joint_angles": bool(self.proprio), "webcam": self.webcam}
         return GymnasiumGoalTask(
-            lambda entry: env_class(entry, self.horizon, **options), splits, self
+            lambda entry: env_class(entry, self.horizon, scene=self.scene, **options), splits, self
         )
 
 
@@ -139,6 +141,8 @@ class PushTwoSettings(SawyerSettings):
 
     looks = domains.PUSH
     name: str = "push-two"
+    scene: None = None
+    """The paper has no such task."""
     horizon: Horizon = 100
     """Steps an episode."""
 

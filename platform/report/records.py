@@ -111,6 +111,8 @@ def _read_spec(record: Record, folder: RunFolder) -> None:
     values |= {key: values.get(key) or None for key in ("algo.stop_early", "env.start")}
     values["algo.mend"] = None if values.get("algo.mend", True) else False
     values["algo.standardise"] = values.get("algo.standardise") or None
+    if values.get("algo.pixel_variance") == 1:
+        del values["algo.pixel_variance"]
     if "env.domains.train" in values:
         values = {**_FORMAT_1_LAYOUT, **values}
         values.pop("env.instances", None)  # In a goal task they change no result.

@@ -100,6 +100,12 @@ def test_skewing_favours_the_rare_frame_however_low_the_densities(power, odds):
     assert (rare / common, rare + common) == pytest.approx((odds, 1), rel=1e-3)
 
 
+def test_frames_beyond_the_widest_skew_share_its_weight():
+    weights = skew_weights(torch.tensor([0.0] * 98 + [-100, -200]), -1)
+
+    assert weights[-2:].tolist() == pytest.approx([0.5, 0.5])
+
+
 @pytest.mark.parametrize("squared", [False, True])
 def test_the_vae_loss_takes_each_term_from_its_own_batch_at_the_papers_scale(noise, squared):
     settings = PASFSettings(name="pasf", beta=3, alpha_mmd=50, alpha_diff=7, squared_norms=squared)

@@ -72,7 +72,7 @@ def test_domains_that_look_the_same_give_finite_gradients():
 @pytest.mark.parametrize("samples", [1, 10])
 @torch.no_grad()
 def test_posteriors_and_densities_match(size, cameras, samples):
-    vae, settings, layout = made(size, cameras, density_samples=samples)
+    vae, settings, layout = made(size, cameras, density_samples=samples, pixel_variance=3)
     inference, shown = Inference(vae, settings, layout), frames(layout, 19)
 
     posterior = inference.posterior(shown)

@@ -1,11 +1,14 @@
-"""Two pucks that look alike, and the webcam."""
+"""Two pucks that look alike, the webcam, and the paper's scenes."""
 
 import gymnasium
 import numpy as np
 import pytest
 from gymnasium.utils.env_checker import check_env
 
+from blockrl.envs.errors import InputError
+from tests.envs.sawyer_controllers import CONTROLLERS
 from tests.envs.test_sawyer_env import green, make
+from tests.envs.test_sawyer_physics import play
 
 
 def test_either_puck_may_take_either_goal():
@@ -48,3 +51,29 @@ def test_through_webcams_the_states_agree_and_the_robots_pixels_do_not():
     assert np.array_equal(goal, own) and np.array_equal(first, again)
     assert np.array_equal(clean, after)
     assert not (first == second).all(-1)[green(clean)].any()
+
+
+@pytest.mark.parametrize("task", ["reach", "door", "push", "pickup"])
+def test_the_papers_scenes_have_our_goals_and_can_be_solved(task):
+    ours, papers = (make(task, pixels=False, scene=scene) for scene in (None, "paper"))
+
+    starts = [papers.reset(seed=seed)[1] for seed in range(12)]
+    ends = [play(papers, CONTROLLERS[task], seed)["distance"] for seed in range(12)]
+
+    goals = [ours.reset(seed=seed)[1]["desired"] for seed in range(12)]
+    np.testing.assert_allclose([start["desired"] for start in starts], goals, atol=1e-5)
+    assert np.mean(ends) < 0.1 * np.mean([start["distance"] for start in starts])
+
+
+def test_the_papers_reach_shows_less_background():
+    def background(scene):
+        frame = make("reach", domain="train/2", scene=scene).reset(seed=0)[0]["observation"]
+        return (frame == (255, 0, 255)).all(-1).mean()
+
+    assert 0.1 < background("paper") < 0.6 * background(None)
+
+
+@pytest.mark.parametrize(("task", "scene"), [("push-two", "paper"), ("reach", "theirs")])
+def test_a_scene_that_a_task_lacks_is_refused(task, scene):
+    with pytest.raises(InputError, match="scene"):
+        make(task, scene=scene)
