@@ -1,4 +1,4 @@
-"""Draw docs/images/domains.png: a goal image of each task in its domains, at true resolution."""
+"""Draw a goal image of each task in its domains, at true resolution, in both kinds of scene."""
 
 from pathlib import Path
 
@@ -21,15 +21,15 @@ ROWS = {
 HEADINGS = {"train": "Training", "validation": "Validation", "test": "Test: never trained on"}
 
 
-def goal_image(task: str, domain: str, seed: int) -> Image.Image:
+def goal_image(task: str, domain: str, seed: int, scene: str | None) -> Image.Image:
     """Return a goal image, enlarged without smoothing."""
-    env = gymnasium.make(f"blockrl/{ENVIRONMENTS[task].gymnasium_id}", domain=domain)
+    env = gymnasium.make(f"blockrl/{ENVIRONMENTS[task].gymnasium_id}", domain=domain, scene=scene)
     pixels = env.reset(seed=seed)[0]["desired_goal"]
     return Image.fromarray(pixels).resize((TILE, TILE), Image.Resampling.NEAREST)
 
 
-def main() -> None:
-    """Write the picture."""
+def draw(name: str, scene: str | None) -> None:
+    """Write one picture."""
     width = LEFT + 8 * (TILE + GAP) + 2 * SPLIT_GAP + MARGIN
     sheet = Image.new("RGB", (width, TOP + len(ROWS) * (TILE + GAP) + MARGIN), "white")
     pen = ImageDraw.Draw(sheet)
@@ -41,11 +41,12 @@ def main() -> None:
             if row == 0:
                 pen.text((x, y - 11), HEADINGS[split], INK, anchor="ls")
             for index in indices:
-                sheet.paste(goal_image(task, f"{split}/{index}", seed), (x, y))
+                sheet.paste(goal_image(task, f"{split}/{index}", seed, scene), (x, y))
                 x += TILE + GAP
             x += SPLIT_GAP
-    sheet.save(Path(__file__).parent / "images" / "domains.png", optimize=True)
+    sheet.save(Path(__file__).parent / "images" / name, optimize=True)
 
 
 if __name__ == "__main__":
-    main()
+    draw("domains.png", None)
+    draw("paper-scenes.png", "paper")

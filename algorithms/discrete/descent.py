@@ -6,7 +6,7 @@ Each trial keeps its own rows, rate and coefficients. On a CPU its result is the
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -20,8 +20,8 @@ from blockrl.algorithms.discrete.adam import FLUSH_EVERY, FlatAdam, adam_step
 from blockrl.algorithms.discrete.perceptrons import Array, Perceptrons, Shape, as_array, library
 
 Slope = Callable[..., Array]
-"""Returns ∂L/∂outputs for a mean over the last axis. It is given the outputs, [networks, outputs,
-trials, batch], the table's columns, [entries, trials, batch], and each coefficient, [trials, 1]."""
+"""Replaces the outputs, [networks, outputs, trials, batch], by the slopes of a batch's mean.
+It is also given the table's columns, [entries, trials, batch], and each coefficient, [trials, 1]."""
 
 
 @dataclass(frozen=True)
@@ -80,19 +80,29 @@ def _take_steps(jobs: list[Descent], steps: int, width: int) -> None:
     networks = Perceptrons(first.shape, weights, gradient)
     rows = xp.concatenate([job.rows for job in jobs]) if jobs[1:] else first.rows
     table = xp.concatenate([job.table for job in jobs], axis=1) if jobs[1:] else first.table
-    coefficients = placed([job.coefficients for job in jobs]).T[..., None]
-    max_norms = placed([[adam.max_norm] for adam in adams])
+    # A number is quicker to compute with than a column of them.
+    coefficients = [
+        placed(values)[:, None] if len(set(values)) > 1 else values[0]
+        for values in zip(*(job.coefficients for job in jobs), strict=True)
+    ]
+    max_norm = placed([[adam.max_norm] for adam in adams])
     scales = placed(np.stack([adam.advance(steps) for adam in adams], axis=-1)[..., None])
-    indices, shares = _padded(jobs, steps, width)
-    for index, share, scale in zip(
-        placed(indices, torch.int64), placed(shares), scales, strict=True
-    ):
-        outputs = _trials_late(networks.forward(rows[index][:, None]))
-        slope = first.slope(outputs, table[:, index], *coefficients)
-        slope *= share
-        networks.backward(slope.swapaxes(1, 2).swapaxes(0, 1))
+    padded, shares = _padded(jobs, steps, width)
+    indices, whole = placed(padded, torch.int64), (shares == 1).all((1, 2)).tolist()
+    slopes = as_array(
+        weights.new_empty(first.shape.networks, first.shape.sizes[-1], len(jobs), width)
+    )
+    by_trial = slopes.swapaxes(1, 2).swapaxes(0, 1)
+    take = partial(np.take, rows, axis=0) if xp is np else rows.__getitem__
+    columns = xp.stack([entry[indices] for entry in table], 1)
+    for step, share in enumerate(placed(shares)):
+        by_trial[...] = networks.forward(take(indices[step, :, None]))
+        first.slope(slopes, columns[step], *coefficients)
+        if not whole[step]:
+            slopes *= share
+        networks.backward(by_trial)
         first.trainer.average([gradient])
-        adam_step(arrays, max_norms, scale[0], scale[1])
+        adam_step(arrays, max_norm, scales[step, 0], scales[step, 1])
     for trial, adam in enumerate(adams):
         adam.weights.copy_(weights[trial])
         adam.moments.copy_(moments[:, trial])
@@ -108,10 +118,6 @@ def _padded(jobs: list[Descent], steps: int, width: int) -> tuple[NDArray[Any], 
         indices[:, trial] += start
         start += len(job.rows)
     return indices, used * (width / lengths)
-
-
-def _trials_late(outputs: Array) -> Array:
-    return outputs.swapaxes(0, 1).swapaxes(1, 2)
 
 
 @cache

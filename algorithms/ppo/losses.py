@@ -76,17 +76,18 @@ def ppo_slope(outputs: Array, targets: Targets, coefficients: Coefficients) -> A
     """
     xp = library(outputs)
     chosen, old_probabilities, advantages, returns = targets
-    logits = outputs[0] - xp.amax(outputs[0], 0)
+    first, second = outputs[0], outputs[1]
+    logits = first - xp.amax(first, 0)
     policy = xp.exp(logits)
     policy /= policy.sum(0)
     gain = (policy * chosen).sum(0) / old_probabilities * advantages
     gain *= gain < advantages + coefficients.clip * abs(advantages)
-    xp.multiply(policy - chosen, gain, out=outputs[0])
+    xp.multiply(policy - chosen, gain, out=first)
     # The normaliser of log π cancels against the entropy's.
     logits -= (policy * logits).sum(0)
-    outputs[0] += coefficients.entropy * policy * logits
-    outputs[1, 0] = 2 * coefficients.value * (outputs[1, 0] - returns)
-    outputs[1, 1:] = 0
+    first += coefficients.entropy * policy * logits
+    second[0] = 2 * coefficients.value * (second[0] - returns)
+    second[1:] = 0
     outputs /= outputs.shape[-1]
     return outputs
 
@@ -127,5 +128,7 @@ def distillation_errors(predicted: Array, wanted: Array) -> Array:
 
 
 def distillation_slope(predicted: Array, wanted: Array) -> Array:
-    """Return the gradient of the batch's mean `distillation_errors` with respect to f̂."""
-    return (predicted - wanted) * (2 / (len(wanted) * wanted.shape[-1]))
+    """Return the gradient of the batch's mean `distillation_errors`, in place of f̂."""
+    predicted -= wanted
+    predicted *= 2 / (len(wanted) * wanted.shape[-1])
+    return predicted
