@@ -16,6 +16,7 @@ from workloads import problem
 RELEASE = "630e403"
 _HERE = Path(__file__).parent
 _REACH = {"algo": {"name": "pasf"}, "env": {"name": "reach"}, "seeds": [0]}
+_SMALL = ("tasid", "ppo")
 _UNIT = f"runs a CPU hour, beside release {RELEASE}"
 
 Seconds = Counter[str]
@@ -39,6 +40,21 @@ def paper() -> Rows:
         _shown(_extrapolated(*timed(job, release=release)), release) for release in (False, True)
     ]
     return {"pasf_paper": Row(3600 / seconds[0], 3600 / seconds[1], _UNIT)}
+
+
+def memory() -> Rows:
+    """Compare the peak memory of two epochs, with few updates and little scoring."""
+    brief = {"name": "pasf", "sac_updates": 5, "vae_early_batches": 5, "vae_batches": 5}
+    brief |= {"early_epochs": 1, "aligned_epochs": 1, "sac_from": 0, "skew_from": 2}
+    brief |= {"eval_episodes": 2, "progress_episodes": 1, "ler_states": 8, "diagnostics_every": 0}
+    jobs = {"pasf": _REACH | {"algo": brief}}
+    jobs |= {algo: _REACH | {"algo": {"name": algo}, "env": {"name": "lock"}} for algo in _SMALL}
+    rows = {}
+    for name, job in jobs.items():
+        job |= {"preset": "paper", "iterations": 2}
+        ours, theirs = (timed(job, release=release)[0]["peak_mb"] for release in (False, True))
+        rows[f"memory/{name}"] = Row(ours, theirs, f"MB at the peak, beside release {RELEASE}")
+    return rows
 
 
 def timed(job: dict[str, Any], *, release: bool) -> list[dict[str, Any]]:

@@ -31,6 +31,7 @@ BENCHMARKS = {
     "seeds": Benchmark("seeds:seeds", "eight seeds as one stack, beside one at a time", False),
     "pasf": Benchmark("against_release:pasf", "a whole run on Reach, beside a release", False),
     "pasf_paper": Benchmark("against_release:paper", "that at the paper's size", False),
+    "memory": Benchmark("against_release:memory", "peak memory, beside a release", False),
     "sawyer": Benchmark("frames:sawyer", "Reach, beside MuJoCo's default renderer settings"),
     "lava": Benchmark("frames:lava", "noisy frames, beside MiniGrid's RGB view"),
     "batched": Benchmark(

@@ -4,6 +4,7 @@ python timed_runs.py '{"algo": {…}, "env": {…}, "preset": "cpu", "seeds": [0
 """
 
 import json
+import resource
 import sys
 import time
 from collections import Counter
@@ -43,7 +44,8 @@ def timed_run(job: dict[str, Any], seed: int) -> dict[str, Any]:
     while not run.done and workers.progress.iteration != job.get("iterations"):
         steps.append(stage(run.step)["env_steps"])
     score = stage(lambda: run.method.final_score(workers))
-    return {"stages": stages, "env_steps": steps, "score": score}
+    peak_mb = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+    return {"stages": stages, "env_steps": steps, "score": score, "peak_mb": peak_mb}
 
 
 if __name__ == "__main__":

@@ -6,6 +6,7 @@ import numpy as np
 
 from blockrl.envs.canvas import Canvas
 from blockrl.envs.registry import ENVIRONMENTS
+from blockrl.envs.sawyer.physics import Physics
 
 GOALS = 100
 PARTS = ("arm", "object", "table", "background")
@@ -28,7 +29,7 @@ def shares(task: str, scene: str | None) -> list[float]:
     return [*_filled(first.physics), by_state, by_look]
 
 
-def _filled(physics: object) -> list[float]:
+def _filled(physics: Physics) -> list[float]:
     """Draw each part in a flat colour of its own."""
     model, rng, counts = physics.model, np.random.default_rng(0), np.zeros(len(PARTS))
     arm = model.body_rootid[model.geom_bodyid] == model.body("link0").id

@@ -21,7 +21,7 @@ from blockrl.algorithms.discrete.perceptrons import Array, Perceptrons, Shape, a
 
 Slope = Callable[..., Array]
 """Replaces the outputs, [networks, outputs, trials, batch], by the slopes of a batch's mean.
-It is also given the table's columns, [entries, trials, batch], and each coefficient, [trials, 1]."""
+It also gets the table's columns, [entries, trials, batch], and each coefficient, [trials, 1]."""
 
 
 @dataclass(frozen=True)

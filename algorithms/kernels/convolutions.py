@@ -195,4 +195,6 @@ def _give(found: Tensor, selection: Selection) -> Step:
 
 
 def _table(index: Tensor) -> Tensor:
+    if index.max() >= 2**31:
+        raise MemoryError("A batch's maps take over 8 GB. Lower algo.vae_batch or env.size.")
     return index.int().contiguous()

@@ -71,8 +71,8 @@ def _library() -> ctypes.CDLL | None:
     except (OSError, subprocess.CalledProcessError) as error:
         cause = (getattr(error, "stderr", "") or str(error)).strip()
         warnings.warn(
-            f"blockrl could not build its CPU kernels, so SAC and the VAE train at about half "
-            f"their speed. Install gcc or clang, or name one in CC. The cause: {cause}",
+            f"blockrl could not build its CPU kernels, so SAC and the VAE train at half their "
+            f"speed or less. Install gcc or clang, or name one in CC. The cause: {cause}",
             stacklevel=1,
         )
         return None

@@ -10,9 +10,10 @@ from PIL import Image
 from blockrl.algorithms.core.plain import PlainRun
 from blockrl.algorithms.core.problem import resolve_problem
 from blockrl.algorithms.goal.policy import GoalPolicy
+from blockrl.algorithms.goal.spatial_softmax import SpatialSoftmaxEncoder
 from blockrl.algorithms.pasf_grounded.corruptions import moved_places
 from blockrl.platform.export import export_onnx
-from tests.algorithms.goal_toys import Slider, draw, toy_run
+from tests.algorithms.goal_toys import LAYOUT, Slider, draw, toy_run
 from tests.algorithms.test_grounded import grounded
 from tests.envs.camera_rig import EVERYTHING, CameraRig, rig_env
 
@@ -81,3 +82,21 @@ def test_onnx_acts_as_it_does_with_several_cameras_of_an_odd_grid(tmp_path):
     given["joints"] = given["joints"].astype(np.float32)
     (actions,) = onnxruntime.InferenceSession(tmp_path / "policy.onnx").run(None, given)
     np.testing.assert_allclose(actions[2], policy.act(observation), atol=1e-4)
+
+
+def test_an_object_whose_map_wavers_is_read_at_its_higher_peak(monkeypatch):
+    encoder = SpatialSoftmaxEncoder(LAYOUT, latent_size=3)
+    grid, cells = encoder.network.grid, [14, 100]
+    maps = torch.full((1, 32, len(grid)), -30.0)
+    maps[0, :, cells] = torch.tensor([0.7, 0.3]).log()
+    means = torch.cat([torch.ones(1), 2 * maps[0, 0].softmax(-1) @ grid])[None]
+    monkeypatch.setattr(encoder.network, "forward", lambda planes: (means, maps, None))
+    frames = torch.zeros(1, *LAYOUT.frame_shape)
+    stored = {name: value for name, value in encoder.state_dict().items() if name != "from_peaks"}
+
+    encoder.from_peaks[0, :, 1:] = 2 * torch.eye(2)
+
+    torch.testing.assert_close(encoder(frames)[0, 1:], 2 * grid[cells[0]], atol=0.04, rtol=0)
+    assert encoder(frames)[0, 0] == 1
+    encoder.load_state_dict(stored)
+    assert torch.equal(encoder(frames), means)

@@ -133,3 +133,12 @@ def test_onnx_remembers_as_the_policy_does(tmp_path):
         policy._stack = torch.tensor(state["earlier_latents"])
 
     assert not np.allclose(actions[0], actions[1], atol=1e-3)
+
+
+def test_a_misjudged_height_makes_it_lean_gently_and_a_great_one_dive():
+    def down(above):
+        hands, goals = torch.tensor([[-0.5, 0, CENTRE[2, 2] + above]]), torch.tensor([[[0.1, 0]]])
+        middles = places_of(torch.zeros(1, 1, 2))
+        return -fitted()(hands, hands, middles, places_of(2 * goals), torch.ones(1)).tanh()[0, 2]
+
+    assert 0 < down(0.15) < 0.2 and down(1.0) > 0.9
