@@ -8,9 +8,9 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
-from blockrl.algorithms.goal import control
 from blockrl.algorithms.goal.loops import repeat
 from blockrl.algorithms.goal.trainer import GoalTrainer
+from blockrl.algorithms.kernels.library import SWITCH
 from tests.algorithms.goal_toys import METHODS, toy_run
 
 
@@ -53,7 +53,7 @@ def graphs(monkeypatch):
     monkeypatch.setattr(torch.cuda, "stream", nullcontext)
     for name in ("current_stream", "Stream"):
         monkeypatch.setattr(torch.cuda, name, Mock)
-    monkeypatch.setattr(control, "_DRAWN", 1)  # A GPU draws each batch by itself.
+    monkeypatch.setenv(SWITCH, "0")  # A GPU has none of the C kernels.
     monkeypatch.setattr(GoalTrainer, "_graphed", property(lambda self: self.settings.cuda_graphs))
     return made
 
