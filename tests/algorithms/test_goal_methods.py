@@ -18,6 +18,7 @@ from blockrl.algorithms.goal.rewarded import JointRepresentation
 from blockrl.algorithms.goal.sampling import warm_up
 from blockrl.algorithms.goal.scoring import success_rate
 from blockrl.algorithms.goal.trainer import GoalTrainer
+from blockrl.algorithms.kernels.library import SWITCH
 from blockrl.algorithms.pasf.parts import VAERepresentation
 from blockrl.algorithms.pasf_grounded.format_1.representation import KeypointRepresentation
 from blockrl.algorithms.pasf_grounded.representation import GroundedRepresentation
@@ -27,7 +28,7 @@ from tests.algorithms.goal_toys import HORIZON, METHODS, WALLS, Slider, toy_run
 TASKS = ["reach", "door", "push", "pickup"]
 AUGMENTATIONS = ["cutout-color", "color-jitter", "grayscale"]
 # In pasf-grounded: what it knows of objects, if it finds none, and a count that nothing reads.
-IDLE = ("actor.relations.", "num_batches_tracked")
+IDLE = ("actor.relations.", "from_peaks", "num_batches_tracked")
 VARIANTS = [(name, {}) for name in METHODS] + [
     ("skewfit-rad", {"augmentation": name}) for name in AUGMENTATIONS
 ]
@@ -256,7 +257,8 @@ def test_updates_never_touch_the_host(name, settings, monkeypatch):
 
 
 @pytest.mark.parametrize("name", ["pasf", "pasf-grounded", "misa", "dbc"])
-def test_bfloat16_rounds_differently_but_computes_the_same_losses(name):
+def test_bfloat16_rounds_differently_but_computes_the_same_losses(name, monkeypatch):
+    monkeypatch.setenv(SWITCH, "0")  # The kernels draw their batches in another order.
     exact, mixed = (toy_run(name, precision=kind).step() for kind in ("float32", "bfloat16"))
 
     assert mixed["loss/critic"] != exact["loss/critic"]
@@ -264,14 +266,15 @@ def test_bfloat16_rounds_differently_but_computes_the_same_losses(name):
         assert mixed[column] == pytest.approx(exact[column], rel=0.1, abs=0.02), column
 
 
-@pytest.mark.parametrize("native", [True, False])
-def test_auto_precision_rounds_sac_alone_and_only_on_a_cpu_that_is_made_for_it(monkeypatch, native):
+@pytest.mark.parametrize(("native", "kernels"), [(True, "0"), (False, "0"), (True, "1")])
+def test_auto_precision_rounds_sac_alone_where_that_is_fastest(monkeypatch, native, kernels):
+    monkeypatch.setenv(SWITCH, kernels)
     monkeypatch.setattr("blockrl.algorithms.goal.trainer.native_bfloat16", lambda: native)
 
     exact, auto = (toy_run("pasf", precision=kind).step() for kind in ("float32", "auto"))
 
     assert auto["loss/kl"] == exact["loss/kl"]
-    assert (auto["loss/critic"] != exact["loss/critic"]) == native
+    assert (auto["loss/critic"] != exact["loss/critic"]) == (native and kernels == "0")
 
 
 def test_ranks_draw_their_own_batches_but_keep_the_same_buffers_and_goals():
