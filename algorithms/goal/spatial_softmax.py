@@ -72,6 +72,7 @@ class SpatialSoftmaxEncoder(Encoder):
     def __init__(self, layout: ObservationLayout, latent_size: int, channels: int = 32) -> None:
         super().__init__()
         self.network = PointNetwork(layout, 3, latent_size, channels)
+        self._cameras = len(layout.cameras)
         self.from_peaks = nn.Buffer(torch.zeros(_PEAKED, 2, latent_size))
         """How the latents follow the first maps' points, when those move to their highest peaks.
 
@@ -98,7 +99,7 @@ class SpatialSoftmaxEncoder(Encoder):
         latents, maps, _ = self.network(standardised(frames))
         side = self.network.side
         with full_precision(maps):
-            chances = maps.unflatten(0, (frames.shape[0], -1))[:, 0, :_PEAKED].softmax(-1)
+            chances = maps.unflatten(0, (-1, self._cameras))[:, 0, :_PEAKED].softmax(-1)
             around = 9 * functional.avg_pool2d(chances.unflatten(-1, (side, side)), 3, 1, 1)
             peaks = chances * around.flatten(2) ** _PEAK_POWER
             moves = (peaks / peaks.sum(-1, keepdim=True) - chances) @ self.network.grid

@@ -115,7 +115,8 @@ def test_an_example_gets_every_command_outside_the_checkout(
     plugin.check_method(algo, plugin.DOTS)
 
 
-def test_a_further_loss_term_changes_the_weights_unless_it_weighs_nothing():
+def test_a_further_loss_term_changes_the_weights_unless_it_weighs_nothing(monkeypatch):
+    monkeypatch.setenv("BLOCKRL_KERNELS", "0")  # With a further term, torch trains the VAE.
     shutil.copy(ROOT / "examples/own_loss/smooth_pasf.py", ".")
 
     def trained(**algo):
