@@ -60,8 +60,9 @@ def test_a_checkpoint_holds_the_policy_and_trains_on(cli, ray_cluster, sweep, al
     first = weights(run)
     before, after = (safetensors.numpy.load(data) for data in (weights(stored), first))
     assert all(np.array_equal(value, after[key]) for key, value in before.items())
-    # A policy that was stored without a pusher gets one that is not fitted.
-    assert all(".pusher." in key and not after[key].any() for key in after.keys() - before.keys())
+    # A policy that was stored without a pusher, or without peaks, gets idle ones.
+    added = after.keys() - before.keys()
+    assert all((".pusher." in key or "from_peaks" in key) and not after[key].any() for key in added)
 
     assert cli("resume", run, "stop.iterations=3").status == 0
     assert RunFolder(run).read_progress()["iteration"].tolist() == [1, 2, 3]
