@@ -10,8 +10,8 @@ from blockrl.algorithms.core.method import Metrics
 from blockrl.algorithms.goal.parts import Controller, S
 from blockrl.algorithms.goal.sac import SAC, Terms, Transitions
 from blockrl.algorithms.goal.sac_gradients import SACGradients
-from blockrl.algorithms.kernels.library import run, serves
-from blockrl.algorithms.kernels.updates import adam_steps, approach_steps
+from blockrl.algorithms.kernels.library import serves
+from blockrl.algorithms.kernels.updates import approach_steps
 
 if TYPE_CHECKING:
     from blockrl.algorithms.goal.trainer import GoalTrainer
@@ -39,20 +39,12 @@ class SACController(Controller[S]):
                 return sac.loss(self._draw(domains), self.noise)
 
             return trainer.fit(self.optimizer, loss, updates, after=after, tolerant=True)
-        gradients, batches = (
-            SACGradients(sac, settings.discount, rows),
-            self._batches(rows, updates),
+        gradients = SACGradients(sac, settings.discount, rows)
+        batches = self._batches(rows, updates)
+        targets = approach_steps(sac.target.parameters(), sac.critic.parameters(), settings.tau)
+        return trainer.fit_on_kernels(
+            self.optimizer, lambda: gradients(*next(batches), self.noise), updates, targets
         )
-        steps = adam_steps(self.optimizer)
-        steps += approach_steps(sac.target.parameters(), sac.critic.parameters(), settings.tau)
-
-        def update() -> Terms:
-            terms = gradients(*next(batches), self.noise)
-            trainer.average(gradients.grads)
-            run(steps)
-            return terms
-
-        return trainer.repeat(update, updates)
 
     def _draw(self, domains: Tensor) -> Transitions:
         latents = self.trainer.representation.latents

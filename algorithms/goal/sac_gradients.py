@@ -7,7 +7,7 @@ from torch import Generator, Tensor
 
 from blockrl.algorithms.goal.networks import LOG_STD_RANGE
 from blockrl.algorithms.goal.sac import SAC, Terms
-from blockrl.algorithms.kernels.library import bind, run
+from blockrl.algorithms.kernels.library import bind, new_grad, run
 from blockrl.algorithms.kernels.perceptron import Layers, SparsePasses, copying, matrix
 
 _TERMS = ("loss/critic", "loss/actor", "sac/entropy", "sac/temperature")
@@ -18,13 +18,8 @@ class SACGradients:
 
     def __init__(self, sac: SAC, discount: float, rows: int) -> None:
         weights = list(sac.actor.layers.parameters()), list(sac.critic.parameters())
-        grads = [[torch.zeros_like(weight) for weight in part] for part in weights]
+        grads = [[new_grad(weight) for weight in part] for part in weights]
         log_temperature = sac.log_temperature
-        self.grads = [*grads[0], *grads[1], torch.zeros(())]
-        for weight, grad in zip(
-            [*weights[0], *weights[1], log_temperature], self.grads, strict=True
-        ):
-            weight.grad = grad
         size, axes = sac.actor.state_size, len(weights[0][-1]) // 2
 
         # Three blocks of rows: the next step, the actor's action at this one, and the stored one.
@@ -42,7 +37,7 @@ class SACGradients:
         both = actor.outputs, self._normal, *LOG_STD_RANGE, actions, actions.stride(0)
         now = actor.outputs[0, rows:], self._normal[1], *LOG_STD_RANGE, actions[rows:], both[-1]
         valued = critic.outputs, target.outputs, self._rewards, log_densities, log_temperature
-        found = critic.slopes, self.grads[-1], terms
+        found = critic.slopes, new_grad(log_temperature), terms
         self._steps = [
             copying(states[rows : 2 * rows], states[-rows:]),
             *actor.forward,

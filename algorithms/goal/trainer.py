@@ -29,6 +29,8 @@ from blockrl.algorithms.goal.plan import buffer_layout
 from blockrl.algorithms.goal.policy import GoalPolicy, describe
 from blockrl.algorithms.goal.sac import Terms
 from blockrl.algorithms.goal.settings import GoalSettings
+from blockrl.algorithms.kernels.library import Step, run
+from blockrl.algorithms.kernels.updates import adam_steps
 from blockrl.algorithms.plugins import require_subclass
 from blockrl.envs.goal.contract import GoalTaskSpec
 
@@ -164,6 +166,26 @@ class GoalTrainer(Trainer[Any, GoalTaskSpec]):
         metrics = self.repeat(update, count)
         self.average_norms(self.policy.encoder)
         return metrics
+
+    def fit_on_kernels(
+        self,
+        optimizer: torch.optim.Adam,
+        gradients: Callable[[], Terms],
+        count: int,
+        after: Sequence[Step] = (),
+    ) -> Metrics:
+        """As `fit`, where `gradients` fills the `grad` that each weight already has."""
+        weights = [weight for group in optimizer.param_groups for weight in group["params"]]
+        grads = [weight.grad for weight in weights if weight.grad is not None]
+        steps = [*adam_steps(optimizer), *after]
+
+        def update() -> Terms:
+            terms = gradients()
+            self.average(grads)
+            run(steps)
+            return terms
+
+        return self.repeat(update, count)
 
     def repeat(self, update: Callable[[], Terms], count: int) -> Metrics:
         """Call a whole update so many times, and return the means of its terms."""

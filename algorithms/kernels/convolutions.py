@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from blockrl.algorithms.kernels.library import GROUP, Step, bind, padded, run
+from blockrl.algorithms.kernels.library import GROUP, Step, bind, new_grad, padded, run
 
 
 @dataclass(frozen=True)
@@ -188,10 +188,8 @@ def _product(
 
 
 def _give(found: Tensor, selection: Selection) -> Step:
-    parameter = selection.parameter
-    parameter.grad = torch.zeros_like(parameter)
-    index = _table(selection.index)
-    return bind("give", found.numel(), found, index, parameter.grad, parameter.numel())
+    grad, index = new_grad(selection.parameter), _table(selection.index)
+    return bind("give", found.numel(), found, index, grad, grad.numel())
 
 
 def _table(index: Tensor) -> Tensor:

@@ -45,6 +45,12 @@ def run(steps: Iterable[Step]) -> None:
         step()
 
 
+def new_grad(weight: Tensor) -> Tensor:
+    """Give a weight a `grad` of zeros, and return that for a kernel to fill."""
+    weight.grad = grad = torch.zeros_like(weight)
+    return grad
+
+
 def padded(width: int) -> int:
     """Return a width rounded up to whole groups."""
     return -(-width // GROUP) * GROUP

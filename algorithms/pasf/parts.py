@@ -13,8 +13,7 @@ from blockrl.algorithms.goal.parts import EncoderBatch, Representation
 from blockrl.algorithms.goal.plan import per_domain
 from blockrl.algorithms.goal.sac import Terms
 from blockrl.algorithms.goal.trainer import GoalTrainer
-from blockrl.algorithms.kernels.library import run, serves
-from blockrl.algorithms.kernels.updates import adam_steps
+from blockrl.algorithms.kernels.library import serves
 from blockrl.algorithms.pasf.inference import Inference
 from blockrl.algorithms.pasf.settings import PASFSettings
 from blockrl.algorithms.pasf.vae import VAE
@@ -60,16 +59,9 @@ class VAERepresentation(Representation[PASFSettings]):
             return trainer.fit(self.optimizer, loss, batches)
         counts = rows * (aligning + (not aligned_only)), rows, rows * aligning
         gradients = VAEGradients(self.vae, settings, trainer.task_spec.layout, counts)
-        grads = [weight.grad for weight in self.vae.parameters() if weight.grad is not None]
-        steps = adam_steps(self.optimizer)
-
-        def update() -> Terms:
-            terms = gradients(*draw()[1:], noise)
-            trainer.average(grads)
-            run(steps)
-            return terms
-
-        return trainer.repeat(update, batches)
+        return trainer.fit_on_kernels(
+            self.optimizer, lambda: gradients(*draw()[1:], noise), batches
+        )
 
     @torch.no_grad()
     def encode(self, slots: Tensor, domain: int) -> None:
