@@ -30,7 +30,7 @@ class ObjectFinder(Part[PASFGroundedSettings]):
         self._states, self._size = states, trainer.task_spec.layout.size
         super().__init__(trainer)
         self.segmenter = Segmenter().to(self.device)
-        self.count, self.area = 0, 0.0
+        self.count, self.area, self.length = 0, 0.0, 0
         self.axis = torch.zeros(5, device=self.device)
         self.origin, self.reach = torch.zeros_like(self.axis[:2]), torch.ones_like(self.axis[0])
         shape = (self.buffer.aligned_slots, self.settings.objects, 2)
@@ -60,6 +60,7 @@ class ObjectFinder(Part[PASFGroundedSettings]):
         if not (count := objects.count_objects(masks, most)):
             return
         self.area = float(masks.sum((1, 2)).median())
+        self.length = objects.usual_length(masks, count)
         described = torch.cat([self._describe(episode, count) for episode in episodes])
         self.axis.copy_(objects.telling_axis(described))
         places = objects.in_order(described, self.axis)
@@ -87,7 +88,8 @@ class ObjectFinder(Part[PASFGroundedSettings]):
         return self._states.cutouts[states, : self._size]
 
     def _describe(self, episode: Tensor, count: int) -> Tensor:
-        return objects.describe(self.chances(episode), self._cutouts(episode), count, self.area)
+        chances, cutouts = self.chances(episode), self._cutouts(episode)
+        return objects.describe(chances, cutouts, count, self.area, self.length)
 
     def _fit_segmenter(self, cutouts: Tensor, labels: Tensor) -> None:
         weights = (labels.flatten().bincount(minlength=UNKNOWN)[:UNKNOWN] + 1.0).rsqrt()

@@ -29,16 +29,31 @@ def solid(chances: Tensor) -> Tensor:
     return masks * (around > 0.3 * around.amax((1, 2), keepdim=True))
 
 
-def strongest(masks: Tensor, count: int, area: float) -> Tensor:
-    """Keep so many blobs in each frame. Dark parts of a robot pass for objects now and then."""
+def usual_length(masks: Tensor, count: int) -> int:
+    """Return the length in pixels of a bar that spreads as an object does in most frames."""
+    side = masks.shape[-1]
+    weights, pixels = masks.flatten(1).topk(side * side // 8)
+    places = cell_middles(side, masks.device)[pixels]
+    squares = torch.cdist(places, _clusters(places, weights, count)).amin(-1).square()
+    variance = ((weights * squares).sum(1) / weights.sum(1)).nanmedian()
+    return int((12 * variance).sqrt() * side / 2)
+
+
+def strongest(masks: Tensor, count: int, area: float, length: int) -> Tensor:
+    """Keep so many blobs in each frame. Dark parts of a robot pass for objects now and then.
+
+    A blob takes in all within `length` of its peak. A long object that was cut short would have
+    its place jump from end to end.
+    """
     side = 2 * round(math.sqrt(area / count) / 2) + 1
+    radius = max(side, length)
     pixels = torch.arange(masks.shape[-1], device=masks.device)
     around = functional.avg_pool2d(masks, side, stride=1, padding=side // 2)
     kept = torch.zeros_like(masks, dtype=torch.bool)
     for _ in range(count):
         peaks = (around * ~kept).flatten(1).argmax(1)[:, None]
         rows, columns = (
-            (pixels - at).abs() <= side for at in (peaks // len(pixels), peaks % len(pixels))
+            (pixels - at).abs() <= radius for at in (peaks // len(pixels), peaks % len(pixels))
         )
         kept |= rows[:, :, None] & columns[:, None]
     return masks * kept
@@ -61,7 +76,7 @@ def count_objects(masks: Tensor, most: int) -> int:
     return min(int((sizes >= least).sum(1).float().quantile(1 - _APART)), most)
 
 
-def describe(chances: Tensor, cutouts: Tensor, count: int, area: float) -> Tensor:
+def describe(chances: Tensor, cutouts: Tensor, count: int, area: float, length: int) -> Tensor:
     """Return each object's place in [−1, 1] and its colour, [steps, objects, 5], in any order.
 
     A frame takes after the one in its episode that shows most of the objects without contradicting
@@ -73,8 +88,9 @@ def describe(chances: Tensor, cutouts: Tensor, count: int, area: float) -> Tenso
         cutouts: The same steps', [steps, size, size, 4].
         count: Of objects.
         area: The pixels that they usually cover. Far fewer are taken for stray ones.
+        length: Their `usual_length`.
     """
-    masks = strongest(solid(chances), count, area).flatten(1)
+    masks = strongest(solid(chances), count, area, length).flatten(1)
     bare = (chances[:, SCENERY] > 0.8).flatten(1).float()
     masks *= masks.sum(1, keepdim=True) >= _LEAST_SHOWN * area
     conflicts = masks @ bare.T

@@ -71,7 +71,7 @@ def squares(*frames):
 
 def across(chances, count, cutouts=None):
     cutouts = torch.zeros(len(chances), 48, 48, 4) if cutouts is None else cutouts
-    described = objects.describe(chances, cutouts, count, area=36 * count)
+    described = objects.describe(chances, cutouts, count, area=36 * count, length=8)
     places = objects.in_order(described, objects.telling_axis(described))
     return (24 * places[..., 0] + 21).round().tolist()
 

@@ -106,8 +106,27 @@ def test_a_weaker_blob_does_not_move_an_object():
     masks = torch.zeros(1, 48, 48)
     masks[0, 30:33, 10:13] = masks[0, 2:4, 40:42] = 1
 
-    assert objects.strongest(masks, 1, 9).nonzero()[:, 1:].float().mean(0).tolist() == [31, 11]
-    assert objects.strongest(masks, 2, 18).equal(masks)
+    assert objects.strongest(masks, 1, 9, 3).nonzero()[:, 1:].float().mean(0).tolist() == [31, 11]
+    assert objects.strongest(masks, 2, 18, 3).equal(masks)
+
+
+def test_a_long_object_is_kept_whole_and_still_parted_from_a_rare_blob():
+    bars = torch.zeros(5, 48, 48)
+    bars[:, 30:32, 10:34] = 1
+    masks = bars.clone()
+    masks[0, :2, 40:42] = 1
+
+    length = objects.usual_length(masks, 1)
+
+    assert length == 24
+    assert objects.strongest(masks, 1, 48, length).equal(bars)
+
+
+def test_the_gap_between_two_objects_is_no_part_of_their_length():
+    masks = torch.zeros(1, 48, 48)
+    masks[0, 4:8, 4:8] = masks[0, 36:40, 30:34] = 1
+
+    assert objects.usual_length(masks, 2) == 5
 
 
 def test_onnx_remembers_as_the_policy_does(tmp_path):
