@@ -9,11 +9,12 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from blockrl.algorithms.core.problem import resolve_problem
+from blockrl.algorithms.core.problem import Problem, resolve_problem
 from blockrl.algorithms.plugins import import_plugins
 from blockrl.algorithms.registry import ALGORITHMS, ENCODERS, find_algorithm
 from blockrl.envs.errors import InputError, suggest
 from blockrl.envs.registry import ENVIRONMENTS, env_settings_class, installed_task
+from blockrl.platform.runs.storage import bundled_runs
 from blockrl.platform.spec.raw import bundled_specs
 from blockrl.platform.spec.sections import Sections
 from blockrl.platform.spec.syntax import read_yaml, write_yaml
@@ -28,10 +29,11 @@ _GROUPS = {
 def overview() -> Iterator[str]:
     """Yield the lines that name every algorithm, environment and bundled spec."""
     sections = {
-        "Algorithms": {name: _headline(entry.settings()) for name, entry in ALGORITHMS.items()},
-        "Environments": {name: _headline(_env_class(name)) for name in ENVIRONMENTS},
+        "Algorithms": {name: headline(entry.settings()) for name, entry in ALGORITHMS.items()},
+        "Environments": {name: headline(_env_class(name)) for name in ENVIRONMENTS},
         "Specs": {n: read_yaml(path).get("description", "") for n, path in bundled_specs().items()},
     }
+    sections["Trained policies"] = {f"bundled://{name}": "" for name in bundled_runs()}
     sections["Encoders"] = dict.fromkeys(ENCODERS, "")
     for title, group in _GROUPS.items():
         sections[title] |= {at.name: f"Plug-in: {at.value}" for at in entry_points(group=group)}
@@ -48,14 +50,13 @@ def details(name: str) -> Iterator[str]:
     if name in ALGORITHMS or ":" in name or entry_points(group="blockrl.methods", name=name):
         import_plugins({"name": name}, Path.cwd())
         settings = find_algorithm(name).settings()
-        envs = [env for env in ENVIRONMENTS if _env_class(env).kind == settings.kind]
-        problem = resolve_problem({"name": name}, {"name": envs[0]})
-        yield f"{name}: {_headline(settings)}"
+        envs, problem = _environments_for(name), example_problem(name)
+        yield f"{name}: {headline(settings)}"
         yield f"Trains on {', '.join(envs)}, or your own. Values: preset=cpu on {envs[0]}.\n"
         yield from _fields(problem.algo, "algo.")
         yield from _fields(problem.stop, "stop.")
     elif name in ENVIRONMENTS:
-        yield f"{name}: {_headline(_env_class(name))}"
+        yield f"{name}: {headline(_env_class(name))}"
         yield f"Gymnasium id: blockrl/{ENVIRONMENTS[name].gymnasium_id}\n"
         yield from _fields(_env_class(name)(name=name), "env.")
     elif task := installed_task(name):
@@ -70,20 +71,37 @@ def details(name: str) -> Iterator[str]:
         )
 
 
+def example_problem(method: str) -> Problem:
+    """Return a method's defaults on the first bundled environment that suits it."""
+    return resolve_problem({"name": method}, {"name": _environments_for(method)[0]})
+
+
+def _environments_for(method: str) -> list[str]:
+    kind = find_algorithm(method).settings().kind
+    return [env for env in ENVIRONMENTS if _env_class(env).kind == kind]
+
+
 def _env_class(name: str) -> Any:
     return env_settings_class(name, "goal")
 
 
-def _headline(settings: type) -> str:
+def headline(settings: type) -> str:
+    """Return the first line of a settings class's docstring."""
     return (inspect.getdoc(settings) or "").partition("\n")[0]
 
 
-def _fields(settings: BaseModel, prefix: str) -> Iterator[str]:
+def fields(settings: BaseModel, prefix: str) -> Iterator[tuple[str, Any, str]]:
+    """Yield each setting's dotted key, its value and its help."""
     values = settings.model_dump(mode="json")
     for name, field in type(settings).model_fields.items():
-        if isinstance(section := getattr(settings, name), BaseModel):
-            yield from _fields(section, f"{prefix}{name}.")
+        if isinstance(section := getattr(settings, name, None), BaseModel):
+            yield from fields(section, f"{prefix}{name}.")
         elif name not in ("name", "algo", "env"):
             key = "data" if name == "data" else prefix + (field.alias or name)
-            yield f"{key} = {json.dumps(values[name])}"
-            yield from (f"    {line}" for line in (field.description or "").splitlines())
+            yield key, values.get(name), field.description or ""
+
+
+def _fields(settings: BaseModel, prefix: str) -> Iterator[str]:
+    for key, value, meaning in fields(settings, prefix):
+        yield f"{key} = {json.dumps(value)}"
+        yield from (f"    {line}" for line in meaning.splitlines())

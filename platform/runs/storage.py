@@ -1,14 +1,17 @@
-"""Where a run or a sweep lives: a folder, or an `s3://` address."""
+"""Where a run or a sweep lives: a folder, an `s3://` address, or the package itself."""
 
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Protocol
+from typing import NoReturn, Protocol
 
 from filelock import FileLock, Timeout
 
-from blockrl.envs.errors import InputError
+from blockrl.envs.errors import InputError, suggest
+
+BUNDLED = Path(__file__).with_name("bundled")
+"""Trained runs that come with blockrl, less their checkpoints."""
 
 
 @dataclass(frozen=True)
@@ -43,11 +46,20 @@ class Storage(Protocol):
         """
 
 
+def bundled_runs() -> list[str]:
+    """Return the names that may follow `bundled://`."""
+    return sorted(spec.parent.name for spec in BUNDLED.glob("*/spec.yaml"))
+
+
 def find_storage(address: str | Path) -> Storage:
     """Return the storage with this address."""
-    scheme, separator, _ = str(address).partition("://")
+    scheme, separator, rest = str(address).partition("://")
     if not separator:
         return LocalStorage(Path(address).expanduser().resolve())
+    if scheme == "bundled":
+        if (name := rest.rstrip("/")) not in (names := bundled_runs()):
+            raise InputError(f"No bundled policy is called {name!r}. {suggest(name, names)}")
+        return BundledStorage(BUNDLED / name)
     if scheme != "s3":
         raise InputError(f"{address} is neither a folder nor an s3:// address.")
     from blockrl.platform.runs.s3 import S3Storage
@@ -110,3 +122,19 @@ class LocalStorage:
             yield WorkingCopy(self.path, publish=lambda: None)
         finally:
             lock.release()
+
+
+class BundledStorage(LocalStorage):
+    """A run that comes with blockrl. It can only be read."""
+
+    @property
+    def address(self) -> str:
+        """`bundled://` and its name."""
+        return f"bundled://{self.path.name}"
+
+    def writing(self, *, chunks: bool = True) -> NoReturn:
+        """Refuse."""
+        raise InputError(
+            f"{self.address} is part of blockrl, and cannot be changed. To train on from its "
+            f"weights, start a new run with --from {self.address}."
+        )
