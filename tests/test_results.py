@@ -18,8 +18,24 @@ def publish(monkeypatch):
     return importlib.import_module("publish")
 
 
+@pytest.fixture
+def cells(publish):
+    return importlib.import_module("cells")
+
+
 def test_the_page_is_up_to_date(publish):
     assert publish.page() == publish.PAGE.read_text(encoding="utf-8"), "Run results/publish.py."
+    assert publish.readme() == publish.README.read_text(encoding="utf-8")
+
+
+def test_the_readme_names_the_strongest_baseline_that_never_saw_the_test_domains(publish):
+    runs, shifts = publish.reported(), publish.reported(publish.table.SHIFTS)
+    runs.loc[runs["algo"] == "dbc", "test"] = 0.002
+    runs.loc[runs["settings"] == "algo.train_on=test", "test"] = 0.001
+
+    reach = next(publish.goal_tables.headline(runs, shifts))
+
+    assert reach["The strongest baseline"] == "0.002 [3] DBC"
 
 
 def test_each_rows_command_gives_that_rows_settings(publish):
@@ -32,21 +48,15 @@ def test_each_rows_command_gives_that_rows_settings(publish):
 
 
 @pytest.mark.parametrize(
-    ("train", "test", "verdict"),
-    [
-        ([0.1, 0.1], [0.5, 0.8], "yes"),
-        ([0.1, 0.1], [0.1, 0.95], "training domains only"),
-        ([0.1, 1.0], [1.0, 1.0], "no"),
-    ],
+    ("test", "cell"),
+    [([0.5, 0.8], "0.500, 0.800"), ([0.1, 0.95], "0.100, 0.950°"), ([], "not run")],
 )
-def test_a_method_has_learned_only_if_every_seed_beats_doing_nothing(publish, train, test, verdict):
-    assert (
-        publish._verdict(pd.DataFrame({"train": train, "test": test, "do_nothing": 1})) == verdict
-    )
+def test_a_method_has_learned_only_if_every_seed_beats_doing_nothing(cells, test, cell):
+    assert cells.distance(pd.DataFrame({"test": test, "do_nothing": 1})) == cell
 
 
-def test_times_from_different_processors_are_never_mixed(publish):
-    slowest, slow = list(publish.MARKS)[:-3:-1]
+def test_times_from_different_processors_are_never_mixed(cells):
+    slowest, slow = list(cells.MARKS)[:-3:-1]
     group = pd.DataFrame({"processor": [slowest, slow, slowest], "cpu_s": [900, 300, 800]})
 
-    assert publish._seconds(group) == "300" + publish.MARKS[slow]
+    assert cells.cpu_time(group) == "300" + cells.MARKS[slow]
