@@ -59,7 +59,8 @@ class Cluster:
         self.home = Path(tempfile.mkdtemp(prefix="rl", dir="/tmp"))  # Socket paths must be short.
         (self.home / "ray_bootstrap_config.yaml").write_text("{}")  # Or Ray asks which cloud it is.
         scratch = {"HOME": str(self.home), "RAY_TMPDIR": str(self.home), "PYTHONPATH": str(ROOT)}
-        self.env = {**os.environ, **QUIET, **scratch, **env}
+        programs = {"PATH": os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])}
+        self.env = {**os.environ, **QUIET, **scratch, **programs, **env}
         self.env.pop("RAY_ADDRESS", None)
         self._nodes = []
 

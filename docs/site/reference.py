@@ -1,0 +1,77 @@
+"""A MkDocs hook that fills the reference pages from the code."""
+
+import html
+import json
+import shutil
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import typer
+from mkdocs.config.defaults import MkDocsConfig
+from pydantic import BaseModel
+
+from blockrl.algorithms.registry import ALGORITHMS
+from blockrl.envs.datasets.settings import DataSettings
+from blockrl.envs.discrete.user_settings import UserTargetSettings
+from blockrl.envs.goal.user_settings import UserGoalSettings
+from blockrl.envs.registry import ENVIRONMENTS, env_settings_class
+from blockrl.platform import listing
+from blockrl.platform.cli import app
+from blockrl.platform.spec.sections import Sections
+
+
+def on_pre_build(config: MkDocsConfig) -> None:
+    """Copy the package for mkdocstrings, which skips `platform/` for want of an `__init__.py`."""
+    root = Path(config.docs_dir).parent
+    shutil.rmtree(copy := root / "build/api/blockrl", ignore_errors=True)
+    shutil.copytree(root / "blockrl", copy, ignore=shutil.ignore_patterns("__pycache__"))
+    (copy / "platform/__init__.py").touch()
+
+
+def on_page_markdown(markdown: str, **_: Any) -> str:
+    """Return a page with its `<!-- commands -->` or `<!-- settings -->` filled in."""
+    for name, blocks in (("commands", _commands), ("settings", _settings)):
+        if (mark := f"<!-- {name} -->") in markdown:
+            markdown = markdown.replace(mark, "\n\n".join(blocks()))
+    return markdown
+
+
+def _commands() -> Iterator[str]:
+    group = typer.main.get_group(app)
+    parent = group.context_class(group, info_name="blockrl", terminal_width=96)
+    for name, command in group.commands.items():
+        yield f"## `{name}`"
+        yield f"```text\n{command.get_help(command.context_class(command, parent, name))}\n```"
+
+
+def _settings() -> Iterator[str]:
+    yield "## Any spec"
+    yield _table(Sections(algo={}, env={}), "")
+    yield "## Methods"
+    for name in ALGORITHMS:
+        problem = listing.example_problem(name)
+        yield f"### `{name}`"
+        yield f"{listing.headline(type(problem.algo))} The values are for `{problem.env.name}`."
+        yield _table(problem.algo, "algo.")
+    yield "## Environments"
+    for name in ENVIRONMENTS:
+        settings = env_settings_class(name, "goal")
+        yield f"### `{name}`"
+        yield listing.headline(settings)
+        yield _table(settings(name=name), "env.")
+    for title, settings, prefix in (
+        ("Your own goal task or scene", UserGoalSettings, "env."),
+        ("Your own discrete target", UserTargetSettings, "env."),
+        ("Logs", DataSettings, "data."),
+    ):
+        yield f"### {title}"
+        yield _table(settings.model_construct(), prefix)
+
+
+def _table(settings: BaseModel, prefix: str) -> str:
+    rows = ["| Key | Default | Meaning |", "|---|---|---|"]
+    for key, value, meaning in listing.fields(settings, prefix):
+        shown = "" if value is None else f"`{json.dumps(value)}`"
+        rows.append(f"| `{key}` | {shown} | {html.escape(' '.join(meaning.split()), False)} |")
+    return "\n".join(rows)
