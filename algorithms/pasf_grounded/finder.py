@@ -10,7 +10,14 @@ from blockrl.algorithms.goal.parts import Part
 from blockrl.algorithms.goal.sac import Terms
 from blockrl.algorithms.goal.trainer import GoalTrainer
 from blockrl.algorithms.pasf_grounded import losses, objects
-from blockrl.algorithms.pasf_grounded.segmenter import OBJECT, UNKNOWN, Segmenter, evidence
+from blockrl.algorithms.pasf_grounded.segmenter import (
+    OBJECT,
+    SCENERY,
+    UNKNOWN,
+    Segmenter,
+    evidence,
+    uncovered,
+)
 from blockrl.algorithms.pasf_grounded.settings import PASFGroundedSettings
 from blockrl.algorithms.pasf_grounded.stages import in_stages
 from blockrl.algorithms.pasf_grounded.states import AlignedStates
@@ -53,6 +60,7 @@ class ObjectFinder(Part[PASFGroundedSettings]):
         judged = losses.evenly(torch.arange(len(every), device=self.device), _JUDGED)
         cutouts, generator = self._cutouts(every), self.trainer.common_generator()
         labels = evidence(cutouts, hands, numbers, judged, generator)
+        labels[uncovered(cutouts[judged], labels == OBJECT, numbers[judged])] = SCENERY
         if ((labels == OBJECT).sum((1, 2)) >= 3).float().mean() < _LEAST_EVIDENCE:
             return
         self._fit_segmenter(cutouts[judged], labels)

@@ -8,6 +8,8 @@ import torch
 from torch import Generator, Tensor, nn
 from torch.nn import functional
 
+from blockrl.algorithms.pasf_grounded.losses import evenly
+
 SCENERY, ROBOT, OBJECT, UNKNOWN = range(4)
 
 _ALIKE = 40
@@ -15,6 +17,10 @@ _ALIKE = 40
 _COMPARED = 16
 _CLEAR = 25
 _CHANNELS = 12
+_LOOKS = 4
+_FEWEST_EPISODES = 5
+_FILLED = 0.6
+_LEAST_LEFT = 0.2
 
 
 def evidence(
@@ -53,6 +59,34 @@ def evidence(
         label[(always > 0.8) | (cutout[..., 3] < _CLEAR)] = SCENERY
         labels.append(label)
     return torch.stack(labels)
+
+
+def uncovered(cutouts: Tensor, seen: Tensor, episodes: Tensor) -> Tensor:
+    """Return those pixels of supposed objects that are scenery which an object has uncovered.
+
+    The inside of a cupboard also stays when the hand leaves, and is missing in other episodes. But
+    an object's look wanders over the picture, while one frame can show this wherever it ever is.
+    If little else is seen, it is all that tells of the object, and none is returned.
+
+    Args:
+        cutouts: [states, height, size, 4].
+        seen: The supposed objects, [states, height, size].
+        episodes: [states], equal within an episode.
+    """
+    found, left = torch.zeros_like(seen), seen.clone()
+    for _ in range(_LOOKS):
+        if not left.any():
+            break
+        looks = evenly(cutouts[left], 512).float()
+        commonest = looks[(torch.cdist(looks, looks, p=torch.inf) < _ALIKE).sum(1).argmax()]
+        alike = torch.zeros_like(left)
+        alike[left] = (cutouts[left] - commonest).abs().amax(-1) < _ALIKE
+        areas = alike.sum((1, 2))
+        often = len(episodes[areas > areas.max() / 4].unique()) >= _FEWEST_EPISODES
+        if often and areas.max() >= _FILLED * alike.any(0).sum():
+            found |= alike
+        left &= ~alike
+    return found & (found.sum() < (1 - _LEAST_LEFT) * seen.sum())
 
 
 class Segmenter(nn.Module):

@@ -10,7 +10,7 @@ from blockrl.algorithms.goal.relations import Detours, Relations
 from blockrl.algorithms.pasf_grounded import contacts, losses, objects, servo
 from blockrl.algorithms.pasf_grounded.looks import Inventor
 from blockrl.algorithms.pasf_grounded.matte import Matte
-from blockrl.algorithms.pasf_grounded.segmenter import OBJECT, ROBOT, SCENERY, evidence
+from blockrl.algorithms.pasf_grounded.segmenter import OBJECT, ROBOT, SCENERY, evidence, uncovered
 
 WALLS = torch.tensor([[0.0, 200, 200], [200, 200, 0], [200, 0, 200]])[:, None, None, None]
 PAINT = torch.tensor([200.0, 120, 40])
@@ -197,3 +197,18 @@ def test_the_servo_heeds_a_slow_latent_more_than_one_that_winds_back():
     metric = servo.slowness(torch.stack([places, (9 * places).cos()], dim=-1))
 
     assert metric[0, 0] > 20 * metric[1, 1] > 0
+
+
+@pytest.mark.parametrize("lid_shows", [True, False])
+def test_what_a_lid_uncovers_is_no_object_unless_nothing_else_is(lid_shows):
+    cutouts = torch.zeros(12, 48, 48, 4, dtype=torch.uint8)
+    inside = torch.zeros(12, 48, 48, dtype=torch.bool)
+    for episode in range(12):
+        edge = 10 + 2 * episode
+        cutouts[episode, 20:28, 10:18] = torch.tensor([90, 60, 20, 255])
+        cutouts[episode, 20:28, edge : edge + 8] = lid_shows * torch.tensor([20, 200, 200, 255])
+        inside[episode, 20:28, 10 : min(edge, 18)] = True
+
+    found = uncovered(cutouts, cutouts[..., 3] > 0, torch.arange(12))
+
+    assert found.equal(inside & lid_shows)
