@@ -14,6 +14,7 @@ MARKS = {
     "AMD EPYC": "",
     "Intel(R) Xeon(R) Processor": "§",
     "Intel Xeon": "†",
+    "Intel(R) Xeon(R) Processor @ 2.60GHz": "†",
     "Intel(R) Xeon(R) Processor @ 2.00GHz": "‡",
 }
 """The processors, fastest first. `page.md` explains the marks."""
@@ -62,5 +63,6 @@ def cpu_time(group: pd.DataFrame, unit_s: int = 1) -> str:
 
 def markdown(rows: list[Row]) -> str:
     """Return a table."""
-    lines = [list(rows[0]), ["---"] * len(rows[0]), *(list(row.values()) for row in rows)]
+    head = list(rows[0])
+    lines = [head, ["---"] * len(head), *([row.get(key, "") for key in head] for row in rows)]
     return "\n".join(f"| {' | '.join(cells)} |" for cells in lines)

@@ -73,13 +73,13 @@ _ABLATIONS = [
 
 def our_scenes(runs: pd.DataFrame) -> Iterator[Row]:
     """Yield each method's distances, with the paper's in brackets."""
-    return _by_task(runs, METHODS, "")
+    return _by_task(runs, METHODS, "", timed=True)
 
 
 def papers_scenes(runs: pd.DataFrame) -> Iterator[Row]:
     """Yield those of PA-SF, its ablation and Skew-Fit under `env.scene=paper`."""
     methods = {"pasf": "PA-SF", _WITHOUT_MD: None, "skewfit": "Skew-Fit"}
-    return _by_task(runs, methods, "env.scene=paper")
+    return _by_task(runs, methods, "env.scene=paper", timed=False)
 
 
 def full_size(runs: pd.DataFrame) -> Iterator[Row]:
@@ -96,9 +96,12 @@ def full_size(runs: pd.DataFrame) -> Iterator[Row]:
         }
 
 
-def _by_task(runs: pd.DataFrame, methods: dict[str, str | None], common: str) -> Iterator[Row]:
+def _by_task(
+    runs: pd.DataFrame, methods: dict[str, str | None], common: str, *, timed: bool
+) -> Iterator[Row]:
     for words, name in methods.items():
         groups = {env: pick(runs, f"{words} {common}", env) for env in TASKS}
+        minutes = ", ".join(cpu_time(group, 60) or "–" for group in groups.values())
         yield {
             "Method": f"`{words}`",
             **{
@@ -106,10 +109,10 @@ def _by_task(runs: pd.DataFrame, methods: dict[str, str | None], common: str) ->
                 + (f" ({GOAL_DISTANCES[env][name]:.3f})" if name else "")
                 for env, group in groups.items()
             },
-            "CPU minutes": ", ".join(cpu_time(group, 60) or "–" for group in groups.values()),
+            **({"CPU minutes": minutes} if timed else {}),
         }
     still = {TASKS[env]: pick(runs, f"pasf {common}", env)["do_nothing"].mean() for env in TASKS}
-    yield {"Method": "Doing nothing", **{k: f"{v:.3f}" for k, v in still.items()}, "CPU": ""}
+    yield {"Method": "Doing nothing", **{k: f"{v:.3f}" for k, v in still.items()}}
 
 
 def successes(runs: pd.DataFrame) -> Iterator[Row]:

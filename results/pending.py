@@ -8,7 +8,7 @@ from blockrl.platform.sweep.plan import plan_sweep
 if __name__ == "__main__":
     done = set(table.read()[table.RUN].itertuples(index=False, name=None))
     for name in (name for name in bundled_specs() if name.startswith("results_")):
-        for spec in plan_sweep(spec_from_file(name, {})).specs:
+        for spec in plan_sweep(spec_from_file(name, {}), complete=True).specs:
             *setting, seed = table.name_of(spec).values()
             if (*setting, seed) not in done:
                 print(f"blockrl train {table.command(*setting)} seed={seed}")

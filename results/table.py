@@ -15,6 +15,8 @@ SHIFTS = TABLE.with_name("shifts.csv")
 """A row a run and shift."""
 SETTING = ["algo", "env", "preset", "settings"]
 RUN = [*SETTING, "seed"]
+_WATCHING = ("algo.eval_every", "algo.diagnostics_every")
+"""These change what a run logs, and neither its policy nor its score."""
 
 
 def name_of(spec: Spec) -> dict[str, Any]:
@@ -31,7 +33,7 @@ def name_of(spec: Spec) -> dict[str, Any]:
         given["env.module_dir"] = values["env.module_dir"] = f"examples/{Path(example).name}"
     for section in ("env.", "stop.", "algo."):  # Each one's defaults depend on those before.
         plain = dict(leaves(resolve(spec_from_names(algo, env, given), complete=True).dump()))
-        given |= {k: v for k, v in values.items() if k.startswith(section) and v != plain[k]}
+        given |= {k: v for k, v in values.items() if k.startswith(section) and v != plain.get(k)}
     if any(key.startswith("env.view.") for key in given):  # Else the rest is chosen to suit it.
         given |= {key: value for key, value in values.items() if key.startswith("env.view.")}
     if spec.origin:  # `page.md` says which run that is.
@@ -39,7 +41,7 @@ def name_of(spec: Spec) -> dict[str, Any]:
     settings = " ".join(
         f"{key}={json.dumps(value, separators=(',', ':'))}".replace('"', "")
         for key, value in sorted(given.items())
-        if key not in RUN and value is not None
+        if key not in (*RUN, *_WATCHING) and value is not None
     )
     return dict(zip(RUN, (algo, env, spec.preset, settings, problem.seed), strict=True))
 
