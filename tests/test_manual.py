@@ -1,0 +1,109 @@
+"""The tutorials run as they are written, and the site builds with every link whole."""
+
+import re
+import runpy
+import shutil
+import subprocess
+import sys
+
+import nbclient
+import nbformat
+import pytest
+from bs4 import BeautifulSoup
+from ruamel.yaml import YAML
+
+import blockrl
+from blockrl.algorithms.registry import ALGORITHMS
+from tests.clusters import ROOT
+
+TUTORIALS = ROOT / "docs" / "tutorials"
+BLOCK = re.compile(r'^```(\w+)(?: title="(.+?)")?\n(.*?)^```$', re.MULTILINE | re.DOTALL)
+RUNNERS = {"bash": ["bash", "-euc"], "python": [sys.executable, "-c"]}
+MADE = {
+    "mujoco-scene": ["sheet.png", "runs/arm/diagnostics/foreground.png", "arm.gif", "arm.onnx"],
+    "discrete-world": ["runs/ledge/policy"],
+    "method": ["dimmed.html", "runs/chosen/policy"],
+    "cluster": ["runs/mmd/trials.csv", "runs/mmd/best.yaml", "mmd.html"],
+}
+
+
+def at_smoke(code):
+    code = code.replace(" preset=cpu", "")
+    return re.sub(r"blockrl (train|sweep|check) .*", r"\g<0> preset=smoke", code)
+
+
+def on(cluster):
+    return cluster.env | {"RAY_ADDRESS": cluster.address, "MPLBACKEND": "agg"}
+
+
+def build(folder, site):
+    command = [sys.executable, "-m", "mkdocs", "build", "--site-dir", site]
+    return subprocess.run(command, cwd=folder, capture_output=True, text=True, check=False)
+
+
+def test_every_tutorial_is_run():
+    assert {page.stem for page in TUTORIALS.glob("*.md")} == {*MADE, "figure"}
+
+
+@pytest.mark.parametrize("name", MADE)
+def test_a_tutorial_runs(name, cluster, tmp_path):
+    env = on(cluster) | {"RAY_API_SERVER_ADDRESS": cluster.dashboard}
+
+    for language, file, code in BLOCK.findall((TUTORIALS / f"{name}.md").read_text("utf-8")):
+        if file:
+            (tmp_path / file).parent.mkdir(exist_ok=True)
+            (tmp_path / file).write_text(code)
+        elif language in RUNNERS:
+            command = [*RUNNERS[language], at_smoke(code)]
+            subprocess.run(command, cwd=tmp_path, env=env, check=True, timeout=900)
+
+    assert [file for file in MADE[name] if not (tmp_path / file).exists()] == []
+    assert set(blockrl.load_runs(tmp_path / "runs")["status"]) == {"finished"}
+
+
+def test_the_notebook_is_the_first_tutorial_and_runs(cluster, tmp_path):
+    notebook = runpy.run_path(ROOT / "docs/site/notebook.py")["convert"]()
+    assert notebook == nbformat.read(TUTORIALS / "figure.ipynb", 4), "Run docs/site/notebook.py."
+    for cell in notebook.cells:
+        cell.source = at_smoke(cell.source)
+
+    nbclient.NotebookClient(notebook, timeout=900).execute(cwd=tmp_path, env=on(cluster))
+
+    assert (tmp_path / "figure.html").exists() and (tmp_path / "episodes.png").exists()
+    assert list(blockrl.load_runs(tmp_path / "runs")["status"]) == ["finished"] * 18
+
+
+def test_the_site_builds_and_its_reference_comes_from_the_code(tmp_path):
+    result = build(ROOT, tmp_path)
+
+    assert result.returncode == 0, result.stderr
+    settings, commands, api = (
+        BeautifulSoup((tmp_path / f"docs/reference/{name}.html").read_bytes(), "html.parser")
+        .find("article")
+        .get_text()
+        for name in ("settings", "commands", "api")
+    )
+    for entry in ALGORITHMS.values():
+        assert all(key in settings for key in entry.settings().model_fields)
+    assert "--dry-run" in commands and "--shifts" in commands
+    assert all(name in api for name in (*blockrl.__all__, "check_method", "GoalParts"))
+
+
+@pytest.mark.parametrize("link", ["docs/gone.md", "docs/kept.md#gone", "examples/gone.py"])
+def test_a_broken_link_fails_the_build(link, tmp_path):
+    config = YAML().load(ROOT / "mkdocs.yml")
+    config |= {"nav": ["README.md", "docs/kept.md"], "hooks": config["hooks"][:1]}
+    del config["watch"], config["plugins"], config["theme"]
+    YAML().dump(config, tmp_path / "mkdocs.yml")
+    shutil.copytree(ROOT / "docs/site", tmp_path / "docs/site")
+    (tmp_path / "docs/kept.md").write_text("# Kept")
+    (tmp_path / "README.md").write_text(f"[Kept](docs/kept.md#kept) and [gone]({link})")
+
+    result = build(tmp_path, tmp_path / "site")
+
+    assert result.returncode and link in result.stderr
+    assert "with 1 warnings" in result.stdout + result.stderr
+
+
+def test_the_citation_is_of_this_version():
+    assert YAML().load(ROOT / "CITATION.cff")["version"] == blockrl.__version__
