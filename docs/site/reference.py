@@ -9,6 +9,7 @@ from typing import Any
 
 import typer
 from mkdocs.config.defaults import MkDocsConfig
+from mkdocs.plugins import event_priority
 from pydantic import BaseModel
 
 from blockrl.algorithms.registry import ALGORITHMS
@@ -21,7 +22,8 @@ from blockrl.platform.cli import app
 from blockrl.platform.spec.sections import Sections
 
 
-def on_pre_build(config: MkDocsConfig) -> None:
+@event_priority(100)  # Before mkdocstrings, which drops a path that is not there yet.
+def on_config(config: MkDocsConfig) -> None:
     """Copy the package for mkdocstrings, which skips `platform/` for want of an `__init__.py`."""
     root = Path(config.docs_dir).parent
     shutil.rmtree(copy := root / "build/api/blockrl", ignore_errors=True)
