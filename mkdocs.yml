@@ -15,7 +15,7 @@ validation:
 theme:
   name: material
   font: false
-  features: [content.code.copy, navigation.footer, navigation.tabs, navigation.sections]
+  features: [content.code.copy, navigation.footer, navigation.tabs, navigation.sections, toc.integrate]
 
 markdown_extensions:
   - pymdownx.highlight
