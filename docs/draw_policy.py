@@ -7,12 +7,13 @@ import numpy as np
 from PIL import Image
 
 import blockrl
+from blockrl.algorithms.core.policy import Policy
 from blockrl.algorithms.goal.video import tile
 
 DOMAINS, EPISODES, FRAME_MS = 4, 3, 60
 
 
-def play(policy, domain: str, seed: int) -> dict[str, np.ndarray]:
+def play(policy: Policy, domain: str, seed: int) -> dict[str, np.ndarray]:
     """Return an episode's frames and its goal, at the size that the policy sees."""
     with gymnasium.make("blockrl/SawyerPush-v0", domain=domain) as env:
         observation, _ = env.reset(seed=seed)
