@@ -1,0 +1,54 @@
+"""The trained policies that come with blockrl."""
+
+import pytest
+
+import blockrl
+from blockrl.platform.cli import main
+from blockrl.platform.evaluation import evaluate
+from blockrl.platform.origin import read_origin
+from blockrl.platform.runs.storage import BUNDLED, bundled_runs
+
+
+def test_they_are_small():
+    assert bundled_runs() == ["fetch-reach", "push", "reach"]
+    assert sum(file.stat().st_size for file in BUNDLED.rglob("*")) < 5e6
+
+
+@pytest.mark.parametrize("name", bundled_runs())
+def test_each_earns_its_stated_score(name):
+    stated = blockrl.load_run(f"bundled://{name}").summary["score"]
+    test_domains_alone = {"env.domains.train": ["train/0"], "env.domains.validation": []}
+
+    score = evaluate(BUNDLED / name, test_domains_alone, None, None)
+
+    # Another processor rounds differently, which a push can amplify.
+    assert score["test"] == pytest.approx(stated["test"], rel=0.2)
+    assert score["test"] < 0.3 * score["do_nothing"]
+
+
+def test_one_is_filmed_by_its_address(tmp_path):
+    with pytest.raises(SystemExit, match="0"):
+        main(["evaluate", "bundled://reach", "--episodes=1", "--video", str(tmp_path / "arm.gif")])
+
+    assert (tmp_path / "arm.gif").read_bytes().startswith(b"GIF")
+
+
+def test_a_new_run_can_take_its_weights():
+    weights = blockrl.load_policy("bundled://reach").state_dict()
+
+    assert read_origin("bundled://reach").state["policy"].keys() == weights.keys()
+
+
+@pytest.mark.parametrize(
+    ("command", "cause"),
+    [
+        (["evaluate", "bundled://raech"], "reach"),
+        (["evaluate", "bundled://../bundled/reach"], "No bundled policy"),
+        (["resume", "bundled://reach", "stop.env_steps=99999"], "cannot be changed"),
+    ],
+)
+def test_a_wrong_name_or_a_write_is_refused(command, cause, capsys):
+    with pytest.raises(SystemExit, match="2"):
+        main(command)
+
+    assert cause in capsys.readouterr().err
