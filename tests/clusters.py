@@ -15,6 +15,7 @@ from pathlib import Path
 import psutil
 
 ROOT = Path(__file__).parents[1]
+STARTUP = ROOT / "tests" / "startup"
 RAY = [sys.executable, "-m", "ray.scripts.scripts"]
 QUIET = {
     "RAY_USAGE_STATS_ENABLED": "0",
@@ -58,9 +59,10 @@ class Cluster:
     def __init__(self, **env):
         self.home = Path(tempfile.mkdtemp(prefix="rl", dir="/tmp"))  # Socket paths must be short.
         (self.home / "ray_bootstrap_config.yaml").write_text("{}")  # Or Ray asks which cloud it is.
-        scratch = {"HOME": str(self.home), "RAY_TMPDIR": str(self.home), "PYTHONPATH": str(ROOT)}
+        scratch = {"HOME": str(self.home), "RAY_TMPDIR": str(self.home)}
+        modules = {"PYTHONPATH": os.pathsep.join([str(ROOT), str(STARTUP)])}
         programs = {"PATH": os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])}
-        self.env = {**os.environ, **QUIET, **scratch, **programs, **env}
+        self.env = {**os.environ, **QUIET, **scratch, **modules, **programs, **env}
         self.env.pop("RAY_ADDRESS", None)
         self._nodes = []
 

@@ -1,11 +1,14 @@
 import os
+import runpy
 
 import pytest
 
-from tests.clusters import QUIET, Cluster
+from tests.clusters import QUIET, STARTUP, Cluster
 
 os.environ.update(QUIET)
 os.environ.setdefault("OMP_NUM_THREADS", "1")
+os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [os.getenv("PYTHONPATH"), str(STARTUP)]))
+runpy.run_path(str(STARTUP / "sitecustomize.py"))
 
 
 @pytest.fixture(scope="session")

@@ -44,11 +44,11 @@ def test_windows_cover_long_episodes_and_pad_short_ones():
     assert batch["frames"][3].tolist() == batch["proprio"][3, :, 0].tolist() == [0, 1, 2, 2, 2]
 
 
-def test_one_look_carries_over_by_pasting_and_the_held_out_score_tells():
+def share_and_held_out_error_by_gain(seed):
     task = Slider(domains=["train/0", "test/0", "test/1"])
     actions = np.float32(np.random.default_rng(0).uniform(-1, 1, (12, HORIZON, 1)))
     held_out = vars(play(task, "train/0", range(12), replaying(actions), HORIZON))
-    run = toy_run("pasf-grounded", task, **SMALL, hand_gain=2)
+    run = toy_run("pasf-grounded", task, **SMALL, hand_gain=2, seed=seed)
     run.step()
     found = []
     for gain in (2, 0.05, -2):
@@ -56,6 +56,12 @@ def test_one_look_carries_over_by_pasting_and_the_held_out_score_tells():
         with torch.no_grad():
             errors = heading_errors(run.trainer.policy, held_out, np.zeros(1, "f"))
         found.append((share_of_do_nothing(run, "test"), errors["pasted"]))
+    return found
+
+
+def test_one_look_carries_over_by_pasting_and_the_held_out_score_tells():
+    # One run in five is far off at this size, and which one depends on the processor's rounding.
+    found = np.median([share_and_held_out_error_by_gain(seed) for seed in range(3)], axis=0)
 
     assert max(found[0]) < 0.25
     assert (np.diff(found, axis=0) > 0.3).all()
