@@ -23,6 +23,15 @@ METHODS = {
 """Each with its name in the paper's figures."""
 _BASELINES = [words for words in METHODS if words != GROUNDED and "train_on" not in words]
 _WITHOUT_MD = "pasf algo.alpha_diff=0.0 algo.alpha_mmd=0.0"
+_GRIDS_CHOICE = "pasf env.scene=paper algo.alpha_diff=1.0 algo.alpha_mmd="
+_MORE_ON_REACH = {
+    "`pasf preset=paper`": "pasf preset=paper env.scene=paper",
+    "That, with no MMD and no D": f"{_WITHOUT_MD} preset=paper env.scene=paper",
+    "`pasf algo.alpha_mmd=1000 algo.alpha_diff=1`": f"{_GRIDS_CHOICE}1000.0",
+    "That, with no MMD": f"{_GRIDS_CHOICE}0.0",
+    "`pasf preset=paper`, in our scene": "pasf preset=paper algo.pixel_variance=1.0",
+    "`skewfit preset=paper`, in our scene": "skewfit preset=paper algo.pixel_variance=1.0",
+}
 _KEPT = 0.9
 _WEBCAM = "env.webcam=true stop.iterations=1"
 _LONG = "stop.env_steps=150000"
@@ -82,15 +91,15 @@ def papers_scenes(runs: pd.DataFrame) -> Iterator[Row]:
     return _by_task(runs, methods, "env.scene=paper", timed=False)
 
 
-def full_size(runs: pd.DataFrame) -> Iterator[Row]:
-    """Yield every setting that has run on Reach at `preset=paper`."""
-    found = runs[(runs["env"] == "reach") & (runs["preset"] == "paper")]
-    for (algo, settings), group in found.groupby(["algo", "settings"]):
+def more_on_reach(runs: pd.DataFrame) -> Iterator[Row]:
+    """Yield PA-SF's distances at the paper's size, and with the grid's coefficients."""
+    for title, words in _MORE_ON_REACH.items():
+        group = pick(runs, words, "reach")
         yield {
-            "`preset=paper`, on Reach": f"`{algo} {settings}".strip() + "`",
+            "On Reach": title,
             "Training (m)": interval(group["train"]),
             "Test (m)": distance(group),
-            "Doing nothing (m)": f"{group['do_nothing'].mean():.3f}",
+            "Latent error rate, training": interval(group["latent_error_rate.train"], 2),
             "Latent error rate, test": interval(group["latent_error_rate.test"], 2),
             "CPU minutes": cpu_time(group, 60),
         }

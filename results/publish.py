@@ -29,7 +29,7 @@ def page() -> str:
     tables = {
         "our_scenes": goal_tables.our_scenes(runs),
         "papers_scenes": goal_tables.papers_scenes(runs),
-        "full_size": goal_tables.full_size(runs),
+        "more_on_reach": goal_tables.more_on_reach(runs),
         "successes": goal_tables.successes(runs),
         "harder": goal_tables.shares(runs, goal_tables.HARDER),
         "logged": goal_tables.shares(runs, goal_tables.LOGGED),
