@@ -13,7 +13,7 @@ import torch
 from blockrl.platform.runs.folder import RunFolder
 from blockrl.platform.runs.storage import LocalStorage
 from blockrl.platform.training import Training
-from tests.clusters import Cluster, end_tree, wait_for
+from tests.clusters import ROOT, Cluster, end_tree, wait_for
 from tests.platform import saboteur
 from tests.runs import METHODS, assert_as_if_unbroken, small_spec, summary, weights, words
 
@@ -107,7 +107,8 @@ def test_sigterm_to_every_process_keeps_what_no_checkpoint_held(learners, cli, t
     actors = {"resources.runners": 1, "resources.learners": learners, "checkpoint.every": 100}
     command = ["train", *words("pasf", actors), "--out", out]
 
-    with Cluster() as private:
+    # With the garbage collector as users have it: it decides which of Ray's objects still live.
+    with Cluster(PYTHONPATH=str(ROOT)) as private:
         stopped = saboteur.run(private.env, tmp_path / "log", command, "sigterm to all")
 
     assert stopped.status == 130 and "blockrl resume" in stopped.output, stopped.output

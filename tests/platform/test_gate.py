@@ -76,8 +76,15 @@ def test_a_wrapper_that_changes_episodes_is_named(cli, family, mishap, words):
     assert "np_random" not in result.out
 
 
-@pytest.mark.parametrize("family", FAMILIES)
-@pytest.mark.parametrize("mishap", ["shared", "only one"])
+@pytest.mark.parametrize(
+    ("mishap", "family"),
+    [
+        ("shared", "discrete"),
+        ("only one", "discrete"),
+        ("shared", "goal"),
+        pytest.param("only one", "goal", marks=pytest.mark.exhaustive),
+    ],
+)
 def test_copies_that_cannot_stand_side_by_side_take_turns(cli, ray_cluster, family, mishap):
     cli("train", spec(family), "env.instances=1", "--out", "control")
 

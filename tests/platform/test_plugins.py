@@ -86,7 +86,11 @@ def test_the_conformance_test_finds_a_fault(old, new, fault):
 
 
 @pytest.mark.parametrize(
-    ("example", "term"), [("own_loss", "smoothness"), ("own_method", "cloning")]
+    ("example", "term"),
+    [
+        pytest.param("own_loss", "smoothness", marks=pytest.mark.exhaustive),  # As in a tutorial.
+        ("own_method", "cloning"),
+    ],
 )
 def test_an_example_gets_every_command_outside_the_checkout(
     example, term, cli, ray_cluster, tmp_path, forget
