@@ -3,7 +3,6 @@
 import pytest
 
 import blockrl
-from blockrl.platform.cli import main
 from blockrl.platform.evaluation import evaluate
 from blockrl.platform.origin import read_origin
 from blockrl.platform.runs.storage import BUNDLED, bundled_runs
@@ -26,10 +25,10 @@ def test_each_earns_its_stated_score(name):
     assert score["test"] < 0.3 * score["do_nothing"]
 
 
-def test_one_is_filmed_by_its_address(tmp_path):
-    with pytest.raises(SystemExit, match="0"):
-        main(["evaluate", "bundled://reach", "--episodes=1", "--video", str(tmp_path / "arm.gif")])
+def test_one_is_filmed_by_its_address(cli, tmp_path):
+    result = cli("evaluate", "bundled://reach", "--episodes=1", "--video", tmp_path / "arm.gif")
 
+    assert result.status == 0, result.err
     assert (tmp_path / "arm.gif").read_bytes().startswith(b"GIF")
 
 
@@ -47,8 +46,7 @@ def test_a_new_run_can_take_its_weights():
         (["resume", "bundled://reach", "stop.env_steps=99999"], "cannot be changed"),
     ],
 )
-def test_a_wrong_name_or_a_write_is_refused(command, cause, capsys):
-    with pytest.raises(SystemExit, match="2"):
-        main(command)
+def test_a_wrong_name_or_a_write_is_refused(command, cause, cli):
+    result = cli(*command)
 
-    assert cause in capsys.readouterr().err
+    assert result.status == 2 and cause in result.err
