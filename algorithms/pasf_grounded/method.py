@@ -98,8 +98,8 @@ def _fit(workers: GroundedWorkers, epoch: int) -> Metrics:
     settings, learn, notes = workers.settings, workers.learn, workers.progress.notes
     updates, metrics = _encoder_updates(settings, epoch), Metrics()
     if _tunes_teacher(workers):
-        tuning, terms = math.ceil(_TUNED * updates), [notes["metric"], "anchor"]
-        metrics = learn(Grounded.fit_teacher, tuning, settings.tuning_lr, terms)
+        tuning = math.ceil(_TUNED * updates)
+        metrics = learn(Grounded.fit_teacher, tuning, settings.tuning_lr, ["hand", "anchor"])
     metrics |= learn(Grounded.fit_student, updates)
     if notes["controller"] == "sac":
         learn(Grounded.refresh_oldest, _REFRESHED * updates)
@@ -108,7 +108,9 @@ def _fit(workers: GroundedWorkers, epoch: int) -> Metrics:
 
 
 def _tunes_teacher(workers: GroundedWorkers) -> bool:
-    """Not once a pusher's play displaces the warm-up. It leans on the table, so sums are false."""
+    """On sums, until a pusher's play displaces the warm-up. It leans on the table, so they fail."""
+    if workers.progress.notes["metric"] != "hand":
+        return False
     if workers.progress.notes["controller"] != "pusher" or workers.settings.data:
         return True
     layout = buffer_layout(workers.settings, workers.task_spec)
@@ -150,7 +152,8 @@ def _fit_teacher(workers: GroundedWorkers) -> Metrics:
         if workers.task_spec.layout.frames == 1 and not workers.task_spec.layout.proprio:
             workers.progress.warnings.append(_NO_SPEED.format(explained))
     notes["metric"] = "time"
-    learn(Grounded.fit_teacher, settings.hand_updates, settings.lr, ["time"])
+    learn(Grounded.unfold)
+    learn(Grounded.fit_teacher, settings.hand_updates, settings.lr, ["anchor"])
     learn(Grounded.use_time)
     return checks
 

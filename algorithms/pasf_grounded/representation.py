@@ -111,6 +111,10 @@ class GroundedRepresentation(Representation[PASFGroundedSettings]):
         self.student.follow_peaks(self.finder.count, len(axes), 1 / self.finder.reach)
         return self.finder.count
 
+    def unfold(self) -> None:
+        """Call `HandTeacher.unfold`."""
+        self.teacher.unfold()
+
     def use_time(self) -> None:
         """Give up telling the hand from the objects."""
         self.teacher.settle(None)

@@ -12,19 +12,19 @@ from blockrl.algorithms.goal.sac import Terms
 from blockrl.algorithms.goal.spatial_softmax import PointNetwork
 from blockrl.algorithms.goal.trainer import GoalTrainer
 from blockrl.algorithms.pasf_grounded import losses
+from blockrl.algorithms.pasf_grounded.eigenmap import eigenmap
 from blockrl.algorithms.pasf_grounded.settings import PASFGroundedSettings
 from blockrl.algorithms.pasf_grounded.stages import in_stages
 from blockrl.algorithms.pasf_grounded.states import AlignedStates
 
 _STAGE = 50
 """Updates that share a learning rate."""
-_TIME_GAP = 3
 _TIME_SPREAD = 1.5
-_WEIGHTS = {"loss/hand": 1.0, "loss/time": 0.1, "loss/anchor": 0.1}
+_WEIGHTS = {"loss/hand": 1.0, "loss/anchor": 0.1}
 
 
 class HandTeacher(Part[PASFGroundedSettings]):
-    """Learns two kinds of latents: one an action, which sums it, and others that measure time."""
+    """Learns two kinds of latents: one an action, which sums it, and others for an eigenmap."""
 
     def __init__(self, trainer: GoalTrainer, states: AlignedStates) -> None:
         self._states = states
@@ -47,21 +47,18 @@ class HandTeacher(Part[PASFGroundedSettings]):
         Args:
             updates: How many.
             peak_lr: The cycle's highest rate.
-            terms: Any of `hand`, `time`, and `anchor`, which holds the labels where they were.
+            terms: `hand`, or `anchor`, which teaches the labels that are stored, or both.
         """
         states, steps = self._states, self._states.steps()
         rows = self.trainer.rows(self.settings.pairs)
-        gap = self.settings.longest_gap if "hand" in terms else _TIME_GAP
 
         def loss() -> tuple[Tensor, Terms]:
             drawn = torch.randint(len(steps), (rows,), generator=self.noise, device=self.device)
-            both, actions = states.pairs(steps[drawn], gap, self.noise)
+            both, actions = states.pairs(steps[drawn], self.settings.longest_gap, self.noise)
             outputs = self._read(both)
-            hands, times = outputs.split(self._sizes, dim=1)
-            before, after = hands.chunk(2)
+            before, after = outputs[:, : self._sizes[0]].chunk(2)
             found = {
                 "hand": losses.huber(after - before, losses.STEP * actions.sum(1)).mean(),
-                "time": losses.time_contrast(*times.chunk(2)),
                 "anchor": losses.huber(
                     outputs * self.gains, self.outputs[both] * self.gains
                 ).mean(),
@@ -80,6 +77,14 @@ class HandTeacher(Part[PASFGroundedSettings]):
         """Fill `outputs` for these states."""
         for chunk in states.split(64):
             self.outputs[chunk] = self._read(chunk)
+
+    def unfold(self) -> None:
+        """Put the states' eigenmap in place of their labels of time, for `anchor` to teach."""
+        episodes, (first, size) = self._states.episodes(), self._sizes
+        self.outputs[episodes, first:] = eigenmap(self._states.cutouts, episodes, size)
+        self.settle(None)
+        self.outputs *= self.gains
+        self.gains.sign_()
 
     def explained(self) -> Tensor:
         """Return the share of each summing latent's motion that its action explains."""

@@ -145,7 +145,7 @@ def test_under_torques_it_says_so_and_falls_back_on_time():
     (warning,) = run.workers.progress.warnings
 
     assert "closeness in time" in warning and "env.frames=2" in warning
-    assert "loss/time" in run.metrics
+    assert run.workers.progress.notes["metric"] == "time"
 
 
 class Coasting(SliderEpisodes):

@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from blockrl.algorithms.goal.relations import Detours, Relations
-from blockrl.algorithms.pasf_grounded import contacts, losses, objects, servo
+from blockrl.algorithms.pasf_grounded import contacts, eigenmap, losses, objects, servo
 from blockrl.algorithms.pasf_grounded.looks import Inventor
 from blockrl.algorithms.pasf_grounded.matte import Matte
 from blockrl.algorithms.pasf_grounded.segmenter import OBJECT, ROBOT, SCENERY, evidence, uncovered
@@ -159,6 +159,27 @@ def test_time_contrast_is_chance_on_a_collapsed_code_and_zero_on_a_spread_one():
 
     assert losses.time_contrast(0 * spread, 0 * spread) == pytest.approx(math.log(8))
     assert losses.time_contrast(spread, spread) == pytest.approx(0)
+
+
+@pytest.mark.parametrize("most_states", [4096, 150])
+def test_the_eigenmap_keeps_the_sides_of_a_hinge_apart_and_in_order(monkeypatch, most_states):
+    monkeypatch.setattr(eigenmap, "_MOST_STATES", most_states)
+    phases = torch.rand(20, 1, generator=torch.Generator().manual_seed(0))
+    angles = 2 * (7 * phases + torch.arange(25) / 4).sin().flatten()
+    links = torch.stack([angles.cos(), angles.sin()], 1)[:, None] * torch.arange(20)[:, None]
+    rows, columns = (24 + links).long().unbind(-1)
+    cutouts = torch.zeros((500, 48, 48, 4), dtype=torch.uint8)
+    cutouts[torch.arange(500)[:, None], rows, columns] = 255
+
+    slowest = eigenmap.eigenmap(cutouts, torch.arange(500).view(20, 25), 3)[..., -1].flatten()
+
+    assert torch.stack([slowest, angles]).corrcoef()[0, 1].abs() > 0.95
+
+
+def test_an_eigenmap_of_two_states_that_look_the_same_is_finite():
+    found = eigenmap.eigenmap(torch.zeros((2, 48, 48, 4)), torch.tensor([[0, 1]]), 6)
+
+    assert found.shape == (1, 2, 6) and found.isfinite().all()
 
 
 def test_a_maps_error_is_least_when_its_mean_is_the_place():
