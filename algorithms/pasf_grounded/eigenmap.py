@@ -16,6 +16,16 @@ _LEAST_RATE = 1e-3
 """Keeps a part of the graph that no play leaves at a finite distance."""
 
 
+def crossing(cutouts: Tensor, episodes: Tensor) -> float:
+    """Return the share of states' neighbours that lie in other episodes.
+
+    Where play is slow or has many degrees of freedom, few do, and the graph falls into pieces.
+    """
+    joined, _, nearest = _neighbours(cutouts, episodes)
+    owners = nearest // joined.shape[1]
+    return float((owners != owners[:, :1]).float().mean())
+
+
 def eigenmap(cutouts: Tensor, episodes: Tensor, size: int) -> Tensor:
     """Return coordinates whose distances follow commute times, [episodes, steps + 1, size].
 
@@ -24,12 +34,8 @@ def eigenmap(cutouts: Tensor, episodes: Tensor, size: int) -> Tensor:
         episodes: States, [episodes, steps + 1].
         size: How many coordinates.
     """
-    count = min(max(_MOST_STATES // episodes.shape[1], 1), len(episodes))
-    joined = episodes[torch.arange(count) * len(episodes) // count, :_MOST_STATES]
-    nodes = _blurred(cutouts[joined.flatten()])
-    gaps = torch.cdist(nodes, nodes)
-    nearest = gaps.topk(min(1 + _NEAREST, len(nodes)), largest=False).indices
-    graph = gaps.zero_().scatter_(1, nearest, 1.0)
+    joined, nodes, nearest = _neighbours(cutouts, episodes)
+    graph = nodes.new_zeros((len(nodes), len(nodes))).scatter_(1, nearest, 1.0)
     steps = torch.arange(len(nodes), device=nodes.device).view_as(joined)
     graph[steps[:, :-1], steps[:, 1:]] += _STEP_WEIGHT
     graph = graph + graph.T
@@ -41,6 +47,15 @@ def eigenmap(cutouts: Tensor, episodes: Tensor, size: int) -> Tensor:
     chunks = episodes.flatten().split(256)
     alike = torch.cat([torch.cdist(_blurred(cutouts[chunk]), nodes).argmin(1) for chunk in chunks])
     return coordinates[alike.view_as(episodes)]
+
+
+def _neighbours(cutouts: Tensor, episodes: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """Return the graph's episodes, their states' looks, and the rows that are most like each."""
+    count = min(max(_MOST_STATES // episodes.shape[1], 1), len(episodes))
+    joined = episodes[torch.arange(count) * len(episodes) // count, :_MOST_STATES]
+    nodes = _blurred(cutouts[joined.flatten()])
+    gaps = torch.cdist(nodes, nodes)
+    return joined, nodes, gaps.topk(min(1 + _NEAREST, len(nodes)), largest=False).indices
 
 
 def _blurred(cutouts: Tensor) -> Tensor:

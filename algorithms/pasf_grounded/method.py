@@ -29,6 +29,7 @@ GroundedWorkers = Workers[PASFGroundedSettings, GoalTaskSpec]
 
 _LEAST_BACKGROUND, _LEAST_STILL = 0.02, 0.3
 _LEAST_EXPLAINED = 0.45
+_LEAST_CROSSING = 0.4
 _LEAST_STRAIGHTNESS, _LEAST_ROOM = 0.7, 0.9
 _HALVED = 6
 """Epochs after which the encoders get half as many updates."""
@@ -98,8 +99,8 @@ def _fit(workers: GroundedWorkers, epoch: int) -> Metrics:
     settings, learn, notes = workers.settings, workers.learn, workers.progress.notes
     updates, metrics = _encoder_updates(settings, epoch), Metrics()
     if _tunes_teacher(workers):
-        tuning = math.ceil(_TUNED * updates)
-        metrics = learn(Grounded.fit_teacher, tuning, settings.tuning_lr, ["hand", "anchor"])
+        tuning, terms = math.ceil(_TUNED * updates), [notes["metric"], "anchor"]
+        metrics = learn(Grounded.fit_teacher, tuning, settings.tuning_lr, terms)
     metrics |= learn(Grounded.fit_student, updates)
     if notes["controller"] == "sac":
         learn(Grounded.refresh_oldest, _REFRESHED * updates)
@@ -108,8 +109,8 @@ def _fit(workers: GroundedWorkers, epoch: int) -> Metrics:
 
 
 def _tunes_teacher(workers: GroundedWorkers) -> bool:
-    """On sums, until a pusher's play displaces the warm-up. It leans on the table, so they fail."""
-    if workers.progress.notes["metric"] != "hand":
+    """Not once a pusher's play displaces the warm-up. It leans on the table, so sums are false."""
+    if workers.progress.notes["metric"] == "eigenmap":  # A contrast would fold it again.
         return False
     if workers.progress.notes["controller"] != "pusher" or workers.settings.data:
         return True
@@ -151,9 +152,13 @@ def _fit_teacher(workers: GroundedWorkers) -> Metrics:
             return checks | {"objects": learn(Grounded.use_sums)}
         if workers.task_spec.layout.frames == 1 and not workers.task_spec.layout.proprio:
             workers.progress.warnings.append(_NO_SPEED.format(explained))
-    notes["metric"] = "time"
-    learn(Grounded.unfold)
-    learn(Grounded.fit_teacher, settings.hand_updates, settings.lr, ["anchor"])
+    checks["crossing"] = learn(Grounded.measure_crossing)
+    if checks["crossing"] >= _LEAST_CROSSING:
+        notes["metric"], term = "eigenmap", "anchor"
+        learn(Grounded.unfold)
+    else:
+        notes["metric"] = term = "time"
+    learn(Grounded.fit_teacher, settings.hand_updates, settings.lr, [term])
     learn(Grounded.use_time)
     return checks
 

@@ -11,6 +11,7 @@ from blockrl.algorithms.goal.hindsight import skew_weights
 from blockrl.algorithms.goal.parts import Representation
 from blockrl.algorithms.goal.trainer import GoalTrainer
 from blockrl.algorithms.pasf_grounded import losses
+from blockrl.algorithms.pasf_grounded.eigenmap import crossing
 from blockrl.algorithms.pasf_grounded.finder import ObjectFinder
 from blockrl.algorithms.pasf_grounded.matte import Matte
 from blockrl.algorithms.pasf_grounded.settings import PASFGroundedSettings
@@ -110,6 +111,10 @@ class GroundedRepresentation(Representation[PASFGroundedSettings]):
         self.student.use(torch.cat([axes, found.repeat_interleave(2)]))
         self.student.follow_peaks(self.finder.count, len(axes), 1 / self.finder.reach)
         return self.finder.count
+
+    def measure_crossing(self) -> float:
+        """Return how much the episodes cross each other, from 0 to 1."""
+        return crossing(self.states.cutouts, self.states.episodes())
 
     def unfold(self) -> None:
         """Call `HandTeacher.unfold`."""

@@ -19,12 +19,13 @@ from blockrl.algorithms.pasf_grounded.states import AlignedStates
 
 _STAGE = 50
 """Updates that share a learning rate."""
+_TIME_GAP = 3
 _TIME_SPREAD = 1.5
-_WEIGHTS = {"loss/hand": 1.0, "loss/anchor": 0.1}
+_WEIGHTS = {"loss/hand": 1.0, "loss/time": 0.1, "loss/anchor": 0.1}
 
 
 class HandTeacher(Part[PASFGroundedSettings]):
-    """Learns two kinds of latents: one an action, which sums it, and others for an eigenmap."""
+    """Learns two kinds of latents: one an action, which sums it, and others that measure time."""
 
     def __init__(self, trainer: GoalTrainer, states: AlignedStates) -> None:
         self._states = states
@@ -47,18 +48,21 @@ class HandTeacher(Part[PASFGroundedSettings]):
         Args:
             updates: How many.
             peak_lr: The cycle's highest rate.
-            terms: `hand`, or `anchor`, which teaches the labels that are stored, or both.
+            terms: Any of `hand`, `time`, and `anchor`, which holds the labels where they were.
         """
         states, steps = self._states, self._states.steps()
         rows = self.trainer.rows(self.settings.pairs)
+        gap = self.settings.longest_gap if "hand" in terms else _TIME_GAP
 
         def loss() -> tuple[Tensor, Terms]:
             drawn = torch.randint(len(steps), (rows,), generator=self.noise, device=self.device)
-            both, actions = states.pairs(steps[drawn], self.settings.longest_gap, self.noise)
+            both, actions = states.pairs(steps[drawn], gap, self.noise)
             outputs = self._read(both)
-            before, after = outputs[:, : self._sizes[0]].chunk(2)
+            hands, times = outputs.split(self._sizes, dim=1)
+            before, after = hands.chunk(2)
             found = {
                 "hand": losses.huber(after - before, losses.STEP * actions.sum(1)).mean(),
+                "time": losses.time_contrast(*times.chunk(2)),
                 "anchor": losses.huber(
                     outputs * self.gains, self.outputs[both] * self.gains
                 ).mean(),

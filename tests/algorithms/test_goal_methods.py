@@ -247,7 +247,7 @@ def test_updates_never_touch_the_host(name, settings, monkeypatch):
         if settings.get("encoder") == "keypoints":
             learn(KeypointRepresentation.fit_encoder, 1, 1e-3, pasting=True, summing=True)
         elif name == "pasf-grounded":
-            learn(GroundedRepresentation.fit_teacher, 1, 1e-3, ["hand", "anchor"])
+            learn(GroundedRepresentation.fit_teacher, 1, 1e-3, ["hand", "time", "anchor"])
             learn(GroundedRepresentation.fit_student, 1)
         else:
             learn(VAERepresentation.fit_vae, 1)

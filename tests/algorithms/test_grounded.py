@@ -12,6 +12,7 @@ from PIL import Image
 from blockrl.algorithms.goal.parts import Goals
 from blockrl.algorithms.goal.sampling import warm_up
 from blockrl.algorithms.goal.trainer import GoalTrainer
+from blockrl.algorithms.pasf_grounded import method
 from blockrl.envs.goal.contract import Truth
 from tests.algorithms.goal_toys import HORIZON, WALLS, Slider, SliderEpisodes, toy_run
 from tests.algorithms.shover import BAR, BLOCK, Shover
@@ -145,7 +146,7 @@ def test_under_torques_it_says_so_and_falls_back_on_time():
     (warning,) = run.workers.progress.warnings
 
     assert "closeness in time" in warning and "env.frames=2" in warning
-    assert run.workers.progress.notes["metric"] == "time"
+    assert run.workers.progress.notes["metric"] in ("time", "eigenmap")
 
 
 class Coasting(SliderEpisodes):
@@ -169,8 +170,16 @@ def test_under_torques_a_servo_stops_at_goals_if_it_sees_two_frames():
     assert share_of_do_nothing(run, "test") < 0.25
 
 
-def test_closeness_in_time_is_enough_to_reach_goals_in_unseen_domains():
-    assert share_of_do_nothing(grounded(Slider(), metric="time"), "test") < 0.4
+@pytest.mark.parametrize(("least", "contrasted"), [(0, False), (2, True)])
+def test_closeness_in_time_is_enough_to_reach_goals_in_unseen_domains(
+    monkeypatch, least, contrasted
+):
+    monkeypatch.setattr(method, "_LEAST_CROSSING", least)
+
+    run = grounded(Slider(), metric="time")
+
+    assert ("loss/time" in run.metrics) == contrasted
+    assert share_of_do_nothing(run, "test") < 0.4
 
 
 def test_with_other_paint_in_each_domain_it_says_so_and_still_finds_the_hand():

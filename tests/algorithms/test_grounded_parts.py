@@ -176,6 +176,13 @@ def test_the_eigenmap_keeps_the_sides_of_a_hinge_apart_and_in_order(monkeypatch,
     assert torch.stack([slowest, angles]).corrcoef()[0, 1].abs() > 0.95
 
 
+def test_episodes_that_keep_to_themselves_do_not_cross():
+    cutouts = torch.arange(200.0)[:, None, None, None].expand(-1, 48, 48, 4)
+
+    assert eigenmap.crossing(cutouts, torch.arange(200).view(4, 50)) < 0.05
+    assert eigenmap.crossing(cutouts, torch.arange(200).view(10, 20).T) > 0.85
+
+
 def test_an_eigenmap_of_two_states_that_look_the_same_is_finite():
     found = eigenmap.eigenmap(torch.zeros((2, 48, 48, 4)), torch.tensor([[0, 1]]), 6)
 
