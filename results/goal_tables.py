@@ -33,6 +33,7 @@ _MORE_ON_REACH = {
     "`skewfit preset=paper`, in our scene": "skewfit preset=paper algo.pixel_variance=1.0",
 }
 _KEPT = 0.9
+_SEEDS = 3
 _WEBCAM = "env.webcam=true stop.iterations=1"
 _LONG = "stop.env_steps=150000"
 _MOVED = (
@@ -222,7 +223,10 @@ def _title(env: str) -> str:
 
 
 def _verdict(group: pd.DataFrame, met: object) -> str:
-    return "" if group.empty else ": met" if met else ": **missed**"
+    if group.empty:
+        return ""
+    few = f", on {len(group)} of {_SEEDS} seeds" * (len(group) < _SEEDS)
+    return (": met" if met else ": **missed**") + few
 
 
 def _cost(group: pd.DataFrame) -> Row:
