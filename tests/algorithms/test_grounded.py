@@ -146,7 +146,7 @@ def test_under_torques_it_says_so_and_falls_back_on_time():
     (warning,) = run.workers.progress.warnings
 
     assert "closeness in time" in warning and "env.frames=2" in warning
-    assert run.workers.progress.notes["metric"] in ("time", "eigenmap")
+    assert "grounding/crossing" in run.metrics
 
 
 class Coasting(SliderEpisodes):
