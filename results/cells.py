@@ -13,6 +13,7 @@ LEARNED = 0.9
 MARKS = {
     "AMD EPYC": "",
     "Intel(R) Xeon(R) Processor": "§",
+    "AMD EPYC, family 23": "†",
     "Intel Xeon": "†",
     "Intel(R) Xeon(R) Processor @ 2.60GHz": "†",
     "Intel(R) Xeon(R) Processor @ 2.00GHz": "‡",

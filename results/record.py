@@ -21,8 +21,13 @@ from blockrl.platform.spec.keys import leaves
 _COUNTS = ("episodes", "env_steps", "wall_s", "cpu_s")
 
 
+def _processor() -> str:
+    """Return this machine's processor. Virtual machines give every EPYC one name, however old."""
+    info = dict(re.findall(r"^(.+?)\s*: (.*)$", Path("/proc/cpuinfo").read_text(), re.MULTILINE))
+    return info["model name"] + ", family 23" * (info["cpu family"] == "23")
+
+
 def _rows(folders: list[Path], commit: str, scored_in: str | None) -> Iterator[dict[str, Any]]:
-    processor = re.findall(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())[0]
     for run in (RunFolder(file.parent) for f in folders for file in f.rglob("summary.json")):
         summary = run.read_summary()
         if summary["status"] == "finished":
@@ -33,7 +38,7 @@ def _rows(folders: list[Path], commit: str, scored_in: str | None) -> Iterator[d
                 **table.name_of(run.read_spec()),
                 **{key: summary[key] for key in _COUNTS},
                 "commit": commit,
-                "processor": processor,
+                "processor": _processor(),
                 **dict(leaves({k: v for k, v in score.items() if k != "domains"})),
             }
 
