@@ -13,10 +13,10 @@ LEARNED = 0.9
 MARKS = {
     "AMD EPYC": "",
     "Intel(R) Xeon(R) Processor": "§",
-    "AMD EPYC, family 23": "†",
     "Intel Xeon": "†",
     "Intel(R) Xeon(R) Processor @ 2.60GHz": "†",
     "Intel(R) Xeon(R) Processor @ 2.00GHz": "‡",
+    "AMD EPYC, family 23": "‡",
 }
 """The processors, fastest first. `page.md` explains the marks."""
 NOT_RUN = "not run"
