@@ -2,8 +2,8 @@
 
     z″ = B(z)·a,    a = B⁺(z)·(ω²·(z_g − z) − 2ω·z′)
 
-The inverse is weighted by `slowness`. B is measured on the teacher's labels. They are far
-steadier than the encoder's, whose flicker can hide from a critic what one action does.
+For a distant goal, `Roadmap.legs` gives z_g − z. B is measured on the teacher's labels. They are
+far steadier than the encoder's, whose flicker can hide from a critic what one action does.
 """
 
 import math
@@ -18,6 +18,7 @@ from blockrl.algorithms.goal.parts import Part
 from blockrl.algorithms.goal.sac import Terms, euclidean
 from blockrl.algorithms.pasf_grounded import losses
 from blockrl.algorithms.pasf_grounded.representation import GroundedRepresentation
+from blockrl.algorithms.pasf_grounded.roadmap import Roadmap
 from blockrl.algorithms.pasf_grounded.settings import PASFGroundedSettings
 
 _LOCAL = 0.3
@@ -29,6 +30,8 @@ _FASTEST = 0.35
 """The highest ω, in radians a step. Speeds are seen a step late, so more would oscillate."""
 _FLICKER = 0.04
 _SATURATED = 0.95
+_ON_THE_WAY = 0.4
+"""The share of goals that are drawn along the first leg, to teach how to stop."""
 _STAGES = 5
 
 
@@ -61,16 +64,6 @@ def responses(latents: Tensor, actions: Tensor) -> tuple[Tensor, Tensor, Tensor]
     return anchors, losses.evenly(steps.flatten(0, 1), _ANCHORS), found
 
 
-def slowness(latents: Tensor) -> Tensor:
-    """Return a metric that favours the directions in which whole episodes' latents change slowly.
-
-    The others wind back on themselves, so a gap in them may point away from a distant goal.
-    """
-    total, steps = (x.flatten(0, 1).T.cov() for x in (latents, latents.diff(dim=1)))
-    inverse: Tensor = torch.linalg.inv(_ridged(steps[None]))[0]
-    return inverse @ total @ inverse
-
-
 def _ridged(squares: Tensor) -> Tensor:
     sizes = squares.diagonal(dim1=1, dim2=2)
     return squares + torch.diag_embed((0.03 * sizes.mean(1, keepdim=True) + 1e-12).expand_as(sizes))
@@ -85,10 +78,9 @@ class Servo(Part[PASFGroundedSettings]):
         grounded = cast(GroundedRepresentation, self.trainer.representation)
         episodes = grounded.states.episodes()
         actions = self.buffer.actions[episodes[:, :-1] + grounded.states.first]
-        labels = grounded.labels(episodes)
-        places, speeds, found = responses(labels, actions)
-        weighted = found.mT @ slowness(labels)
-        inverses = torch.linalg.solve(_ridged(weighted @ found), weighted)
+        places, speeds, found = responses(grounded.labels(episodes), actions)
+        roadmap = Roadmap(places)
+        inverses = torch.linalg.solve(_ridged(found.mT @ found), found.mT)
         strength = torch.linalg.matrix_norm(found, 2).median()
         rate = ((settings.hand_gain or 0) * strength).sqrt().clamp(max=_FASTEST)
         optimizer = self.trainer.adam((actor.parameters(), settings.sac_lr))
@@ -101,12 +93,14 @@ class Servo(Part[PASFGroundedSettings]):
             here, there = torch.randint(
                 len(places), (2, rows), generator=self.noise, device=self.device
             )
-            nearness, haste = normal(2, rows, 1)
-            latents, gaps, speed = _FLICKER * normal(3, rows, actor.latent_size)
+            along = torch.rand((rows, 1), generator=self.noise, device=self.device) / _ON_THE_WAY
+            latents, flicker, speed = _FLICKER * normal(3, rows, actor.latent_size)
             latents += places[here]
-            gaps += nearness.square().clamp(max=1) * (places[there] - places[here])
-            speed = 0.5 * speed + 1.5 * haste * speeds[here]
-            wanted = (inverses[here] @ (rate**2 * gaps - 2 * rate * speed)[..., None])[..., 0]
+            legs, urgency = roadmap.legs(here, there)
+            gaps = flicker + torch.where(along < 1, along * legs, places[there] - places[here])
+            pulls = flicker + torch.where(along < 1, along, urgency) * legs
+            speed = 0.5 * speed + 1.5 * normal(rows, 1) * speeds[here]
+            wanted = (inverses[here] @ (rate**2 * pulls - 2 * rate * speed)[..., None])[..., 0]
             wanted /= (wanted.abs().amax(1, keepdim=True) / _SATURATED).clamp(min=1)
             # Noise stands for older frames and for proprioception, so the actor ignores them.
             seen = [context.gain * speed, normal(rows, context.size - actor.latent_size)]

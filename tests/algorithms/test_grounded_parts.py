@@ -10,6 +10,7 @@ from blockrl.algorithms.goal.relations import Detours, Relations
 from blockrl.algorithms.pasf_grounded import contacts, eigenmap, losses, objects, servo
 from blockrl.algorithms.pasf_grounded.looks import Inventor
 from blockrl.algorithms.pasf_grounded.matte import Matte
+from blockrl.algorithms.pasf_grounded.roadmap import Roadmap
 from blockrl.algorithms.pasf_grounded.segmenter import OBJECT, ROBOT, SCENERY, evidence, uncovered
 
 WALLS = torch.tensor([[0.0, 200, 200], [200, 200, 0], [200, 0, 200]])[:, None, None, None]
@@ -219,12 +220,17 @@ def test_the_servo_measures_what_torques_do_whether_they_are_weak_or_strong(stre
     assert (found.median(0).values / strength - wanted).abs().max() < 0.25
 
 
-def test_the_servo_heeds_a_slow_latent_more_than_one_that_winds_back():
-    places = torch.linspace(-1, 1, 200).view(4, 50)
+def test_a_route_follows_the_visited_states_where_the_straight_gap_points_away():
+    angles = torch.linspace(0.4, 2 * torch.pi - 0.4, 200)
+    horseshoe = torch.stack([angles.cos(), angles.sin()], dim=1)
+    island = torch.tensor([5.0, 0]) + horseshoe[:20]
+    places = torch.cat([horseshoe, island])
 
-    metric = servo.slowness(torch.stack([places, (9 * places).cos()], dim=-1))
+    legs, urgency = Roadmap(places).legs(torch.zeros(3, dtype=int), torch.tensor([199, 15, 200]))
 
-    assert metric[0, 0] > 20 * metric[1, 1] > 0
+    assert legs[0, 1] > 0.4 and places[199, 1] < places[0, 1]
+    assert torch.allclose(legs[1:], places[[15, 200]] - places[0])
+    assert urgency.flatten().tolist() == [3, 1, 1]
 
 
 @pytest.mark.parametrize("lid_shows", [True, False])
