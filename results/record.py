@@ -28,6 +28,7 @@ def _processor() -> str:
 
 
 def _rows(folders: list[Path], commit: str, scored_in: str | None) -> Iterator[dict[str, Any]]:
+    processor = _processor()
     for run in (RunFolder(file.parent) for f in folders for file in f.rglob("summary.json")):
         summary = run.read_summary()
         if summary["status"] == "finished":
@@ -38,7 +39,7 @@ def _rows(folders: list[Path], commit: str, scored_in: str | None) -> Iterator[d
                 **table.name_of(run.read_spec()),
                 **{key: summary[key] for key in _COUNTS},
                 "commit": commit,
-                "processor": _processor(),
+                "processor": processor,
                 **dict(leaves({k: v for k, v in score.items() if k != "domains"})),
             }
 
