@@ -5,7 +5,6 @@ or point the long way round, and a controller that follows that gap then comes t
 """
 
 import torch
-from scipy.sparse.csgraph import dijkstra
 from torch import Tensor
 
 _NEAREST = 10
@@ -24,6 +23,9 @@ class Roadmap:
     """
 
     def __init__(self, places: Tensor) -> None:
+        # Imported here: it is slow to load, and only a learner that fits a servo needs it.
+        from scipy.sparse.csgraph import dijkstra
+
         gaps = torch.cdist(places, places)
         lengths, nearest = gaps.topk(min(1 + _NEAREST, len(places)), largest=False)
         roads = torch.zeros_like(gaps).scatter_(1, nearest, lengths + 1e-6)
