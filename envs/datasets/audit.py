@@ -24,10 +24,10 @@ _STEADY = 0.97
 _MORE = "Record play that moves every axis both ways, all over the workspace."
 
 
-def sample(logs: Logs) -> list[Recording]:
+def sample(logs: Logs, most: int = _SAMPLED) -> list[Recording]:
     """Return the beginnings of some pieces, from all over the dataset."""
     pieces = logs.pieces()
-    chosen = pieces[:: -(-len(pieces) // _SAMPLED)]
+    chosen = pieces[:: -(-len(pieces) // most)]
     return [logs.read(at._replace(stop=min(at.stop, at.start + _LONGEST))) for at in chosen]
 
 
@@ -35,7 +35,7 @@ def logs_sheet(logs: Logs) -> bytes:
     """Return a PNG with a row of frames for each of some episodes."""
     rows = [
         np.hstack(list(at.frames[np.linspace(0, len(at.actions), _SHOWN).astype(int)]))
-        for at in sample(logs)[:_SHOWN]
+        for at in sample(logs, _SHOWN)
     ]
     file = io.BytesIO()
     Image.fromarray(np.vstack(rows).repeat(2, 0).repeat(2, 1)).save(file, "PNG")
