@@ -19,15 +19,17 @@ class Benchmark(NamedTuple):
     function: str
     about: str
     default: bool = True
-    needs_peer: bool = False
+    peer: str | None = None
+    """The module of the `benchmarks` extra that it needs."""
 
 
+_SB3 = "stable_baselines3"
 # Those that start Ray come last, since its threads would count in the others' CPU time.
 BENCHMARKS = {
-    "ppo": Benchmark("on_policy:ppo", "PPO on the lock, sampling and learning", needs_peer=True),
-    "sampling": Benchmark("on_policy:sampling", "lock steps, policy included", needs_peer=True),
-    "sac": Benchmark("off_policy:sac", "SAC updates at the paper's size", needs_peer=True),
-    "sac_small": Benchmark("off_policy:small", "those at cpu's size", needs_peer=True),
+    "ppo": Benchmark("on_policy:ppo", "PPO on the lock, sampling and learning", peer=_SB3),
+    "sampling": Benchmark("on_policy:sampling", "lock steps, policy included", peer=_SB3),
+    "sac": Benchmark("off_policy:sac", "SAC updates at the paper's size", peer=_SB3),
+    "sac_small": Benchmark("off_policy:small", "those at cpu's size", peer="sbx"),
     "seeds": Benchmark("seeds:seeds", "eight seeds as one stack, beside one at a time", False),
     "pasf": Benchmark("against_release:pasf", "a whole run on Reach, beside a release", False),
     "pasf_paper": Benchmark("against_release:paper", "that at the paper's size", False),
@@ -35,9 +37,9 @@ BENCHMARKS = {
     "sawyer": Benchmark("frames:sawyer", "Reach, beside MuJoCo's default renderer settings"),
     "lava": Benchmark("frames:lava", "noisy frames, beside MiniGrid's RGB view"),
     "batched": Benchmark(
-        "on_policy:batched", "ppo and sampling, with the peer on our batched lock", False, True
+        "on_policy:batched", "ppo and sampling, with the peer on our batched lock", False, _SB3
     ),
-    "mixed": Benchmark("off_policy:mixed", "sac, with ours in bfloat16", False, True),
+    "mixed": Benchmark("off_policy:mixed", "sac, with ours in bfloat16", False, _SB3),
     "shadowless": Benchmark("frames:shadowless", "sawyer, with the peer's shadows off", False),
     "act": Benchmark("acting:act", "a goal policy on 640×480 images, beside 48×48", False),
     "matmul": Benchmark("updates:matmul", "updates, beside one large matrix product", False),
@@ -64,12 +66,12 @@ def main() -> None:
     chosen = {name: entry for name, entry in BENCHMARKS.items() if name in names}
     if not importlib.util.find_spec("blockrl"):
         parser.error("blockrl is not installed. In the checkout, run: pip install -e .")
-    needy = [name for name, entry in chosen.items() if entry.needs_peer]
-    if needy and not importlib.util.find_spec("stable_baselines3"):
-        parser.error(
-            f"Stable-Baselines3 is not installed, and {needy[0]} is measured beside it. "
-            "In the checkout, run: pip install -e '.[benchmarks]'"
-        )
+    for name, entry in chosen.items():
+        if entry.peer and not importlib.util.find_spec(entry.peer):
+            parser.error(
+                f"{entry.peer} is not installed, and {name} is measured beside it. "
+                "In the checkout, run: pip install -e '.[benchmarks]'"
+            )
 
     os.environ.update(dict.fromkeys(_THREAD_VARIABLES, "1"))
     rows: Rows = {}
