@@ -6,7 +6,8 @@ grid:
     - {env.name: [reach, push], env.webcam: true, stop.iterations: 1}
     - {env.name: push-two, stop.env_steps: 150000}
     - {env.name: "gymnasium_robotics:FetchReach-v4"}
-    - {env.name: "gymnasium_robotics:FetchPush-v4", stop.env_steps: 150000}
+    - env.name: ["gymnasium_robotics:FetchPush-v4", "gymnasium_robotics:FetchPickAndPlace-v4"]
+      stop.env_steps: 150000
     - {env.name: Reacher-v5, env.body: fingertip, env.frames: 2}
     - {env.name: "gymnasium_robotics:PointMaze_Open-v3", env.frames: 2, algo.eval_episodes: 12}
     - {env.name: push, algo.probing: 0}
