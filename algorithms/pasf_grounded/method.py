@@ -30,7 +30,7 @@ GroundedWorkers = Workers[PASFGroundedSettings, GoalTaskSpec]
 _LEAST_BACKGROUND, _LEAST_STILL = 0.02, 0.3
 _LEAST_EXPLAINED = 0.45
 _LEAST_CROSSING = 0.4
-_LEAST_STRAIGHTNESS, _LEAST_ROOM = 0.7, 0.9
+_LEAST_STRAIGHTNESS, _LEAST_ROOM = 0.6, 0.9
 _HALVED = 6
 """Epochs after which the encoders get half as many updates."""
 _TUNED = 0.1
