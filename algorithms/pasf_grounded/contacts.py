@@ -122,12 +122,3 @@ def room(pusher: Pusher, places: Tensor, hands: Tensor) -> float:
     furthest = (hands.flatten(0, 1) @ pusher.plane @ sides).quantile(0.995, dim=0)
     needed = middles[:, 0] @ pusher.plane @ sides + CLEAR * pusher.radius
     return float((needed < furthest)[needed.isfinite()].float().mean())
-
-
-def straightness(pusher: Pusher, places: Tensor, moves: Tensor, hands: Tensor) -> float:
-    """Return the cosine of a move with the way from the hand, which a quarter of the moves beat.
-
-    The arguments are as for `fit_disc`. Most moves may be the flicker of a half-hidden object.
-    """
-    offsets = places @ pusher.centre[:2] + pusher.centre[2] - hands
-    return float(functional.cosine_similarity(offsets, moves @ pusher.centre[:2]).quantile(0.75))

@@ -30,7 +30,7 @@ GroundedWorkers = Workers[PASFGroundedSettings, GoalTaskSpec]
 _LEAST_BACKGROUND, _LEAST_STILL = 0.02, 0.3
 _LEAST_EXPLAINED = 0.45
 _LEAST_CROSSING = 0.4
-_LEAST_STRAIGHTNESS, _LEAST_ROOM = 0.6, 0.9
+_LEAST_ROOM = 0.9
 _HALVED = 6
 """Epochs after which the encoders get half as many updates."""
 _TUNED = 0.1
@@ -166,8 +166,7 @@ def _fit_teacher(workers: GroundedWorkers) -> Metrics:
 def _choose_controller(workers: GroundedWorkers, checks: Metrics) -> str:
     settings, learn, task_spec = workers.settings, workers.learn, workers.task_spec
     if workers.progress.notes["objects"]:
-        slides = checks["straightness"] >= _LEAST_STRAIGHTNESS and checks["room"] >= _LEAST_ROOM
-        if slides and settings.hand_gain is not None:
+        if checks["room"] >= _LEAST_ROOM and settings.hand_gain is not None:
             return "pusher"
         learn(HandController.drop_pusher)
         return "sac"

@@ -117,24 +117,20 @@ class HandController(SACController[PASFGroundedSettings]):
 
     @torch.no_grad()
     def fit_pusher(self) -> Metrics:
-        """Measure the objects as discs, and return their `straightness` and their `room`."""
+        """Measure the objects as discs, and return the `room` that there is round them."""
         relations, grounded, count = _relations(self), _grounded(self), _objects(self)
         (before, _), (after, hands) = self._at_contacts(0), self._at_contacts(1)
         if len(hands) < contacts.FEWEST or relations.axes < 2:
-            return {"straightness": 0.0, "room": 0.0}
-        pusher, pushes = relations.pusher, (after, after - before, hands)
-        episodes = grounded.states.episodes()
+            return {"room": 0.0}
+        pusher, episodes = relations.pusher, grounded.states.episodes()
         labels = grounded.labels(episodes.flatten())
         places = relations.places(labels)[:, :count].unflatten(0, episodes.shape)
         visited = labels[:, : relations.axes].unflatten(0, episodes.shape)
-        pusher.fit(*contacts.fit_disc(*pushes, visited.flatten(0, 1)))
+        pusher.fit(*contacts.fit_disc(after, after - before, hands, visited.flatten(0, 1)))
         shown = self.buffer.frames[losses.evenly(self.buffer.steps, _DOUBTED)]
         encoder = cast(SpatialSoftmaxEncoder, self.policy.encoder)
         pusher.doubt.copy_(encoder.with_doubts(shown, count)[1].median().clamp(min=1e-3))
-        return {
-            "straightness": contacts.straightness(pusher, *pushes),
-            "room": contacts.room(pusher, places, visited),
-        }
+        return {"room": contacts.room(pusher, places, visited)}
 
     def drop_pusher(self) -> None:
         """Leave the acting to the actor's layers."""
