@@ -1,13 +1,15 @@
 """Ctrl-C and SIGTERM: the first asks work to save and stop, a second stops it at once.
 
 Slurm, systemd and Kubernetes send SIGTERM to Ray's processes too, and a call to a Ray that has
-gone may never return. So a thread of its own answers SIGTERM, whatever the main one is doing.
+gone may never return, or end the driver. So a thread of its own answers SIGTERM, whatever the main
+one is doing.
 """
 
 import os
 import signal
 import socket
 import threading
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from types import FrameType
@@ -18,6 +20,8 @@ STOPPED = 130
 _SIGNALS = (signal.SIGINT, signal.SIGTERM)
 _GRACE_S = 4.0
 """What the main thread gets to stop by itself, once Ray has gone."""
+_DYING_S = 4.0
+"""A Ray that still answers so long after SIGTERM did not get it."""
 
 
 class Interrupts:
@@ -25,11 +29,20 @@ class Interrupts:
 
     def __init__(self) -> None:
         self.signalled = False
+        self.terminated = False
+        """Whether a signal was SIGTERM."""
+        self.ray_spared = False
+        """Set once the rescue is over, and for as long as Ray is seen to outlive that signal."""
         self.patient = False
         """Set while there is something to save. Otherwise the first signal is enough."""
         self.rescue: Callable[[], None] = lambda: None
         """Saves what can be saved without Ray."""
         self.ray_answers: Callable[[], bool] = lambda: True
+
+    def wait_until_safe(self) -> None:
+        """Return when Ray may be called. If SIGTERM has ended it, the process ends meanwhile."""
+        while self.terminated and not self.ray_spared:
+            time.sleep(0.1)
 
 
 @contextmanager
@@ -46,6 +59,7 @@ def catching_signals(say: Callable[[str], None], farewell: str) -> Iterator[Inte
     def handle(number: int, frame: FrameType | None) -> None:
         impatient = interrupts.signalled or not interrupts.patient
         interrupts.signalled = True
+        interrupts.terminated |= number == signal.SIGTERM
         if impatient:
             raise KeyboardInterrupt
         say("Stopping after this iteration, to save. Interrupt again to stop at once.")
@@ -60,10 +74,13 @@ def catching_signals(say: Callable[[str], None], farewell: str) -> Iterator[Inte
         while (number := signals.recv(1)) != bytes([signal.SIGTERM]):
             if not number:
                 return
+        dead_by = time.monotonic() + _DYING_S
         rescue()
         while interrupts.ray_answers():
+            interrupts.ray_spared = time.monotonic() > dead_by
             if over.wait(0.5):
                 return
+        interrupts.ray_spared = False
         if not over.wait(_GRACE_S):
             rescue()
             say(farewell)

@@ -178,7 +178,13 @@ def _train(
             )
         with (
             Training(
-                working_copy, spec, allocation, display.say, gpu, address=storage.address
+                working_copy,
+                spec,
+                allocation,
+                display.say,
+                gpu,
+                address=storage.address,
+                before_call=interrupts.wait_until_safe,
             ) as training,
             _as_interrupt(interrupts),
         ):

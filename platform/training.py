@@ -61,6 +61,7 @@ class Training:
         address: Where the run is kept, for its trackers.
         group: The name of its sweep, likewise.
         cpu_clock: Reads the CPU time that counts as this run's.
+        before_call: Called before work is sent to an actor, or a lost one is replaced.
     """
 
     def __init__(
@@ -74,6 +75,7 @@ class Training:
         address: str = "",
         group: str = "",
         cpu_clock: Callable[[], float] = time.process_time,
+        before_call: Callable[[], None] = lambda: None,
     ) -> None:
         self._working_copy = working_copy
         self._folder = RunFolder(working_copy.path)
@@ -86,6 +88,7 @@ class Training:
         self._losses: Counter[int] = Counter()
         self._tracked_as = (address, group)
         self._cpu_clock = cpu_clock
+        self._before_call = before_call
         self._feeds: Feeds | None = None
 
     def __enter__(self) -> "Training":
@@ -137,6 +140,7 @@ class Training:
                     self._step(algorithm)
                 return work(algorithm)
             except LearnerLostError:
+                self._before_call()
                 saved = self._saver.saved_iteration if self._saver else 0
                 self._losses[saved] += 1
                 if self._losses[saved] > _MAX_LEARNER_LOSSES:
@@ -156,7 +160,7 @@ class Training:
         with explaining_waits(explain):
             algorithm: MethodAlgorithm = config.build_algo()
         self._algorithm = algorithm
-        algorithm.fills_scores = False
+        algorithm.fills_scores, algorithm.before_call = False, self._before_call
         self._saver = Saver(self._working_copy, self._spec, algorithm, self._say, self._cpu_clock)
         findings = getattr(algorithm.workers.task_spec, "findings", ())
         notes = [str(found) for found in findings if found.level == "ok"]

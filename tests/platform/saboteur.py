@@ -59,6 +59,19 @@ def _after_row(iteration, act):
     ProgressLog.append = sabotaged
 
 
+def _after_sampling(iteration, act):
+    from blockrl.algorithms.core.workers import Workers
+
+    sample, acts = Workers.sample, {iteration - 1: act}
+
+    def sabotaged(self, *arguments, **options):
+        episodes = sample(self, *arguments, **options)
+        acts.pop(self.progress.iteration, lambda: None)()
+        return episodes
+
+    Workers.sample = sabotaged
+
+
 def _before_replacing(name):
     replace = Path.replace
 
@@ -84,6 +97,13 @@ def _terminate_all():
     time.sleep(1)
 
 
+def _terminate_all_and_lose_the_store():
+    """The raylet keeps the object store. Ray ends a driver that touches it afterwards."""
+    (raylet,) = [child for child in psutil.Process().children() if child.name() == "raylet"]
+    raylet.kill()
+    _terminate_all()
+
+
 def _note_family():
     family = psutil.Process().children(recursive=True)
     Path("family").write_text(" ".join(str(process.pid) for process in family))
@@ -105,6 +125,9 @@ def _kill_beside_agents():
 
 _FAULTS = {
     "sigterm to all": lambda: _after_row(3, _terminate_all),
+    "sigterm to all, with episodes in hand": lambda: _after_sampling(
+        3, _terminate_all_and_lose_the_store
+    ),
     "kill, with agents that linger": lambda: _after_row(2, _kill_beside_agents),
     "kill before the first checkpoint": lambda: _after_row(1, _kill),
     "kill between a row and its checkpoint": lambda: _after_row(3, _kill),

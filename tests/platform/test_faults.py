@@ -102,14 +102,15 @@ def test_a_private_ray_ends_with_its_driver(fault, tmp_path):
 
 
 @pytest.mark.parametrize("learners", [1, pytest.param(0, marks=pytest.mark.exhaustive)])
-def test_sigterm_to_every_process_keeps_what_no_checkpoint_held(learners, cli, tmp_path):
+@pytest.mark.parametrize("fault", ["sigterm to all", "sigterm to all, with episodes in hand"])
+def test_sigterm_to_every_process_keeps_what_no_checkpoint_held(fault, learners, cli, tmp_path):
     out = tmp_path / "run"
     actors = {"resources.runners": 1, "resources.learners": learners, "checkpoint.every": 100}
     command = ["train", *words("pasf", actors), "--out", out]
 
     # With the garbage collector as users have it: it decides which of Ray's objects still live.
     with Cluster(PYTHONPATH=str(ROOT)) as private:
-        stopped = saboteur.run(private.env, tmp_path / "log", command, "sigterm to all")
+        stopped = saboteur.run(private.env, tmp_path / "log", command, fault)
 
     assert stopped.status == 130 and "blockrl resume" in stopped.output, stopped.output
     assert summary(out)["status"] == "interrupted" and summary(out)["iterations"] >= 1

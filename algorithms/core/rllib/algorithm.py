@@ -2,6 +2,7 @@
 
 import math
 import time
+from collections.abc import Callable
 from dataclasses import asdict
 from functools import cache
 from pathlib import Path
@@ -51,6 +52,8 @@ class MethodAlgorithm(InOrOutOfTune, Algorithm):
     config: MethodConfig
     fills_scores = True
     """Score the first and the last iteration, whatever the method's own schedule."""
+    before_call: Callable[[], None] = staticmethod(lambda: None)
+    """Called before work is sent to an actor."""
     _folder: Any = None
     _failed = False
 
@@ -82,9 +85,9 @@ class MethodAlgorithm(InOrOutOfTune, Algorithm):
         whole.freeze()
         self.config, self.callbacks = whole, [made() for made in force_list(whole.callbacks_class)]
         self.method = find_algorithm(problem.algo.name).method()
-        self.learners = Learners(self.learner_group)
+        self.learners = Learners(self.learner_group, lambda: self.before_call())
         self.learners.all(MethodLearner.start, task_spec)
-        runners = Runners(self.env_runner_group)
+        runners = Runners(self.env_runner_group, lambda: self.before_call())
         self.workers: Workers[Any, Any] = Workers(
             problem.algo, task_spec, problem.seed, problem.stop, runners, self.learners
         )

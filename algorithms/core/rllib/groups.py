@@ -1,9 +1,16 @@
-"""Calls on RLlib's runner and learner groups: every answer counted, every error raised."""
+"""Calls on RLlib's runner and learner groups: every answer counted, every error raised.
+
+Ray ends a driver on the spot if it touches the object store once the node's raylet has gone, even
+to let go of an array that lies there. So answers come as bytes, which Ray copies out, and whoever
+knows that Ray may be going can hold a call back in `before_call`.
+"""
 
 import time
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, Concatenate, ParamSpec, TypeVar
+
+from ray import cloudpickle
 
 from blockrl.algorithms.core.collector import RolloutRequest
 from blockrl.algorithms.core.policy import Arrays, Snapshot
@@ -22,8 +29,9 @@ _RESTART_WAIT_S = 300.0
 class Runners:
     """Deals requests out to the rollout actors, and resends those of one that dies."""
 
-    def __init__(self, group: Any) -> None:
+    def __init__(self, group: Any, before_call: Callable[[], None] = lambda: None) -> None:
         self._group = group
+        self._before_call = before_call
 
     def __call__(
         self, snapshot: Snapshot, requests: Sequence[tuple[RolloutRequest, Key]]
@@ -39,12 +47,13 @@ class Runners:
             ]
             runners = self._healthy()[: len(missing)]
             shares = [dict(missing[rank :: len(runners)]) for rank in range(len(runners))]
+            self._before_call()
             for answer in self._group.foreach_env_runner(
                 [partial(_sample, snapshot=snapshot, requests=share) for share in shares],
                 remote_worker_ids=runners,
                 local_env_runner=False,
             ):
-                results.update(unwrap(answer))
+                results.update(_opened(answer))
             if len(results) == len(requests):
                 return [results[index] for index in range(len(requests))]
         raise WorkerError(
@@ -65,8 +74,9 @@ class Runners:
 class Learners:
     """Calls methods of `MethodLearner`."""
 
-    def __init__(self, group: Any) -> None:
+    def __init__(self, group: Any, before_call: Callable[[], None] = lambda: None) -> None:
         self._group = group
+        self._before_call = before_call
 
     def __call__(self, key: Key, call: LearnerCall[R]) -> R:
         """Make a call of the trainer on every rank, and return the first one's answer."""
@@ -89,6 +99,7 @@ class Learners:
         if self._group.is_local:
             local: R = next(iter(self._group.foreach_learner(call))).get()
             return local
+        self._before_call()
         work = partial(_learn, call=call)
         results = sorted(
             self._group.foreach_learner(work, remote_actor_ids=ranks), key=lambda r: r.actor_id
@@ -96,18 +107,27 @@ class Learners:
         lost = [str(result.get()) for result in results if not result.ok]
         if lost or len(results) < len(ranks):
             raise LearnerLostError(f"A learner died. {' '.join(lost)}")
-        answers: list[R] = [unwrap(result.get()) for result in results]
+        answers: list[R] = [_opened(result.get()) for result in results]
         return answers[0]
 
 
 def _sample(
     runner: Any, snapshot: Snapshot, requests: dict[int, tuple[RolloutRequest, Key]]
-) -> Any:
-    return guarded(
+) -> bytes:
+    return _sealed(
         lambda: dict(zip(requests, runner.sample(snapshot, list(requests.values())), strict=True)),
         f"runner {runner.worker_index}",
     )
 
 
-def _learn(learner: MethodLearner, call: Callable[[MethodLearner], Any]) -> Any:
-    return guarded(lambda: call(learner), "the learner")
+def _learn(learner: MethodLearner, call: Callable[[MethodLearner], Any]) -> bytes:
+    return _sealed(lambda: call(learner), "the learner")
+
+
+def _sealed(work: Callable[[], Any], where: str) -> bytes:
+    answer: bytes = cloudpickle.dumps(guarded(work, where))
+    return answer
+
+
+def _opened(answer: bytes) -> Any:
+    return unwrap(cloudpickle.loads(answer))
