@@ -130,7 +130,8 @@ def ground(workers: GroundedWorkers) -> Metrics:
     notes["objects"] = checks["objects"]
     learn(Grounded.fit_student, settings.grounding_updates)
     if notes["objects"]:
-        checks |= learn(HandController.fit_pusher)
+        fitted = learn(HandController.fit_pusher)
+        checks["room"] = learn(HandController.measure_room) if fitted else 0.0
     notes["controller"] = _choose_controller(workers, checks)
     if notes["controller"] != "proportional":
         learn(GoalTrainer.refresh, skewed=True)

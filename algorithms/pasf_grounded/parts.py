@@ -116,21 +116,28 @@ class HandController(SACController[PASFGroundedSettings]):
         self.trainer.goals.update()
 
     @torch.no_grad()
-    def fit_pusher(self) -> Metrics:
-        """Measure the objects as discs, and return the `room` that there is round them."""
+    def fit_pusher(self) -> bool:
+        """Measure the objects as discs, unless too few steps have moved one."""
         relations, grounded, count = _relations(self), _grounded(self), _objects(self)
         (before, _), (after, hands) = self._at_contacts(0), self._at_contacts(1)
         if len(hands) < contacts.FEWEST or relations.axes < 2:
-            return {"room": 0.0}
-        pusher, episodes = relations.pusher, grounded.states.episodes()
-        labels = grounded.labels(episodes.flatten())
-        places = relations.places(labels)[:, :count].unflatten(0, episodes.shape)
-        visited = labels[:, : relations.axes].unflatten(0, episodes.shape)
-        pusher.fit(*contacts.fit_disc(after, after - before, hands, visited.flatten(0, 1)))
+            return False
+        pusher, visited = relations.pusher, grounded.labels(grounded.states.episodes().flatten())
+        pusher.fit(*contacts.fit_disc(after, after - before, hands, visited[:, : relations.axes]))
         shown = self.buffer.frames[losses.evenly(self.buffer.steps, _DOUBTED)]
         encoder = cast(SpatialSoftmaxEncoder, self.policy.encoder)
         pusher.doubt.copy_(encoder.with_doubts(shown, count)[1].median().clamp(min=1e-3))
-        return {"room": contacts.room(pusher, places, visited)}
+        return True
+
+    @torch.no_grad()
+    def measure_room(self) -> float:
+        """Return the share of the way round those discs that the hand can reach."""
+        relations, grounded = _relations(self), _grounded(self)
+        episodes = grounded.states.episodes()
+        labels = grounded.labels(episodes.flatten())
+        places = relations.places(labels)[:, : _objects(self)].unflatten(0, episodes.shape)
+        visited = labels[:, : relations.axes].unflatten(0, episodes.shape)
+        return contacts.room(relations.pusher, places, visited)
 
     def drop_pusher(self) -> None:
         """Leave the acting to the actor's layers."""
