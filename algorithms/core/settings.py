@@ -76,5 +76,9 @@ class AlgoSettings(Settings):
         """Return a copy with whatever depends on whether the spec has given a `stop`."""
         return self
 
+    def completed(self, env: EnvSettings) -> Self:
+        """Return a copy with whatever only the environment can say filled in. This may open it."""
+        return self
+
     def check_task(self, task_spec: Any) -> None:
         """Raise `InputError` if they do not suit a user's task, once that has been opened."""
