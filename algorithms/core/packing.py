@@ -4,6 +4,7 @@ Chunks are named by their digest, so a store keeps each once and can tell when o
 """
 
 import math
+from collections import OrderedDict, deque
 from collections.abc import Iterator
 from typing import Any
 
@@ -13,9 +14,12 @@ import xxhash
 from numpy.typing import NDArray
 from torch import Tensor
 
+from blockrl.envs.errors import InputError
+
 CHUNK_BYTES = 4 << 20
 _SMALL_BYTES = 256 << 10
 _ALIGNMENT = 64
+_COLLECTIONS = {kind.__name__: kind for kind in (list, tuple, set, frozenset)}
 
 Bytes = NDArray[np.uint8]
 Leaf = NDArray[Any] | Tensor
@@ -31,20 +35,56 @@ def chunk_names(manifest: dict[str, Any]) -> list[str]:
     return list(dict.fromkeys(name for blob in manifest["blobs"] for name, _ in blob))
 
 
+def without(manifest: dict[str, Any], key: str) -> dict[str, Any]:
+    """Return the manifest of a state less one entry, and less the chunks that only it needs."""
+    tree = {"dict": [pair for pair in manifest["tree"]["dict"] if pair[0] != key]}
+    used = set(_blobs_in(tree))
+    blobs = [blob if at in used else [] for at, blob in enumerate(manifest["blobs"])]
+    return {**manifest, "tree": tree, "blobs": blobs}
+
+
+def _blobs_in(node: Any) -> Iterator[int]:
+    if isinstance(node, dict) and "blob" in node:
+        yield node["blob"]
+    elif isinstance(node, dict | list):
+        for child in node.values() if isinstance(node, dict) else node:
+            yield from _blobs_in(child)
+
+
+def unstorable(value: Any) -> str | None:
+    """Return the type of the first thing in a value that would not come back as it is."""
+    kind = type(value)
+    if kind in (dict, OrderedDict):
+        return unstorable([*value, *value.values()])
+    if kind in (*_COLLECTIONS.values(), deque, torch.Size):
+        return next(filter(None, map(unstorable, value)), None)
+    if kind is np.ndarray or isinstance(value, np.generic):
+        return f"numpy array of {value.dtype}" if value.dtype.kind in "OV" else None
+    if isinstance(value, Tensor):
+        return None if value.layout == torch.strided else "sparse tensor"
+    return None if kind in (type(None), bool, int, float, str, bytes) else kind.__name__
+
+
 class Packed:
     """A state, cut up. It holds views, so read its chunks before training goes on.
 
     In the manifest, `tree` is the state with each array replaced by its place in a blob, and
-    `blobs` lists each blob's chunks with their sizes. Small arrays share blob 0.
+    `blobs` lists each blob's chunks with their sizes. Small arrays share blob 0. `whole` tells it
+    from the manifests of earlier releases, which left out attributes that they could not store.
     """
 
     def __init__(self, state: Any) -> None:
+        if kind := unstorable(state):
+            raise InputError(
+                f"A `state_dict` holds a {kind}, which a checkpoint cannot store. Return tensors, "
+                "arrays and plain values."
+            )
         self._pieces: dict[str, Leaf] = {}
         self._small = bytearray()
         self._blobs: list[list[tuple[str, int]]] = [[]]
         tree = self._describe(state)
         self._blobs[0] = self._cut(np.frombuffer(self._small, np.uint8))
-        self.manifest: dict[str, Any] = {"tree": tree, "blobs": self._blobs}
+        self.manifest: dict[str, Any] = {"tree": tree, "blobs": self._blobs, "whole": True}
 
     def chunk(self, name: str) -> Bytes:
         """Return a chunk's bytes."""
@@ -53,9 +93,11 @@ class Packed:
     def _describe(self, value: Any) -> Any:
         if isinstance(value, dict):
             return {"dict": [[self._describe(k), self._describe(v)] for k, v in value.items()]}
-        if isinstance(value, list | tuple):
-            kind = "list" if isinstance(value, list) else "tuple"
-            return {kind: [self._describe(item) for item in value]}
+        if isinstance(value, deque):
+            return {"deque": [self._describe(list(value)), value.maxlen]}
+        for name, kind in _COLLECTIONS.items():
+            if isinstance(value, kind):
+                return {name: [self._describe(item) for item in value]}
         if isinstance(value, np.ndarray):
             return {"array": {"dtype": value.dtype.str, **self._place(value)}}
         if isinstance(value, Tensor):
@@ -66,10 +108,8 @@ class Packed:
             dtype = str(value.dtype).removeprefix("torch.")
             return {"tensor": {"dtype": dtype, "axes": axes, **place}}
         if isinstance(value, np.generic):
-            return value.item()
-        if value is None or isinstance(value, bool | int | float | str):
-            return value
-        raise TypeError(f"A checkpoint cannot hold a {type(value).__name__}.")
+            return {"scalar": self._describe(np.asarray(value))}
+        return {"bytes": value.hex()} if isinstance(value, bytes) else value
 
     def _place(self, leaf: Leaf) -> dict[str, Any]:
         if leaf.nbytes > _SMALL_BYTES:
@@ -93,6 +133,7 @@ class Unpacker:
     """Rebuilds a state on the CPU from its manifest, as its chunks arrive in any order."""
 
     def __init__(self, manifest: dict[str, Any]) -> None:
+        self.whole = bool(manifest.get("whole"))
         self._tree = manifest["tree"]
         self._blobs: list[Tensor] = []
         self._wanted: dict[str, list[Bytes]] = {}
@@ -119,9 +160,14 @@ class Unpacker:
         ((kind, body),) = node.items()
         if kind == "dict":
             return {self._rebuild(key): self._rebuild(value) for key, value in body}
-        if kind in ("list", "tuple"):
-            items = [self._rebuild(item) for item in body]
-            return items if kind == "list" else tuple(items)
+        if kind in _COLLECTIONS:
+            return _COLLECTIONS[kind](self._rebuild(item) for item in body)
+        if kind == "deque":
+            return deque(self._rebuild(body[0]), body[1])
+        if kind == "scalar":
+            return self._rebuild(body)[()]
+        if kind == "bytes":
+            return bytes.fromhex(body)
         if kind == "array":
             dtype = np.dtype(body["dtype"])
             return self._bytes(body, dtype.itemsize).numpy().view(dtype).reshape(body["shape"])

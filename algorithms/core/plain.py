@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -48,6 +49,7 @@ class PlainRun:
     """The runner and the learner in a plain loop. On one thread it matches RLlib bit for bit."""
 
     def __init__(self, problem: Problem, task: Task | None = None, device: str = "cpu") -> None:
+        problem = replace(problem, algo=problem.algo.completed(problem.env))
         self.method = find_algorithm(problem.algo.name).method()
         task = task or problem.env.build()
         self.trainer = self.method.new_trainer(
@@ -74,7 +76,7 @@ class PlainRun:
         for name in chunk_names(packed.manifest):
             unpacker.put(name, packed.chunk(name))
         self.trainer.load_state_dict(unpacker.state())
-        self.workers.progress = Progress(**json.loads(json.dumps(vars(other.workers.progress))))
+        self.workers.progress = Progress(**json.loads(json.dumps(other.workers.progress.saved())))
 
     def finish(self) -> Score:
         """Train to the end, and return the score."""

@@ -1,5 +1,8 @@
 """Checkpoints with no code of their own: an object's state is its public attributes."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
@@ -7,6 +10,17 @@ import torch
 from torch import Tensor, nn
 
 _VALUES = (Tensor, np.ndarray, np.number, bool, int, float, str, list, dict)
+_GAPS_ALLOWED = ContextVar("gaps_allowed", default=False)
+
+
+@contextmanager
+def allowing_gaps(allowed: bool) -> Iterator[None]:
+    """Let attributes that a state lacks keep their first values. Older checkpoints omit some."""
+    token = _GAPS_ALLOWED.set(allowed)
+    try:
+        yield
+    finally:
+        _GAPS_ALLOWED.reset(token)
 
 
 class Stateful:

@@ -1,10 +1,11 @@
 """What a method's `training_step` works with: rollout workers, a learner, and counts."""
 
 import math
+import reprlib
 import time
 from collections import Counter
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from typing import Any, Concatenate, Generic, ParamSpec, TypeVar
 
 from blockrl.algorithms.core.collector import RolloutRequest
@@ -12,6 +13,7 @@ from blockrl.algorithms.core.policy import Arrays, Snapshot
 from blockrl.algorithms.core.settings import AlgoSettings, Stop
 from blockrl.algorithms.core.streams import Key
 from blockrl.algorithms.core.trainer import LearnerCall, Trainer
+from blockrl.envs.errors import InputError
 
 S = TypeVar("S", bound=AlgoSettings)
 F = TypeVar("F")
@@ -73,6 +75,15 @@ class Progress:
     warnings: list[str] = field(default_factory=list)
     """What the user should know of the current policy. Shown, and kept in `summary.json`."""
 
+    def saved(self) -> dict[str, Any]:
+        """Return a copy for a checkpoint, or raise `InputError` if JSON cannot hold the notes."""
+        if fault := _not_json(self.notes):
+            raise InputError(
+                f"workers.progress.notes holds {fault}, which a checkpoint cannot store. Keep to "
+                "numbers, text, lists, and dicts whose keys are text."
+            )
+        return asdict(self)
+
     def share_done(self, stop: Stop) -> float:
         """Return the part of the run that is over: 1 when it should end."""
         share = stop.share_spent(
@@ -83,6 +94,25 @@ class Progress:
         if self.planned_iterations:
             share = max(share, min(self.iteration / self.planned_iterations, 0.99))
         return 1.0 if self.finished else share
+
+
+def _not_json(value: Any) -> str | None:
+    if isinstance(value, dict):
+        keys = (f"the key {key!r}" for key in value if not isinstance(key, str))
+        return next(keys, None) or _not_json(list(value.values()))
+    if isinstance(value, list | tuple):
+        return next(filter(None, map(_not_json, value)), None)
+    return None if isinstance(value, int | float | str | None) else f"a {type(value).__name__}"
+
+
+def _as_numbers(metrics: Any) -> dict[str, float]:
+    try:
+        return {str(name): float(value) for name, value in metrics.items()}
+    except (AttributeError, TypeError, ValueError, RuntimeError):
+        raise InputError(
+            f"The method's training_step returned {reprlib.repr(metrics)}. It must return a dict "
+            'of numbers by name, such as {"loss/total": 0.5}, or {} if it has none.'
+        ) from None
 
 
 class Workers(Evaluator[S, F]):
@@ -150,7 +180,7 @@ class Workers(Evaluator[S, F]):
             raise self.failure
         self._calls.clear()
         self._seconds = dict.fromkeys(self._seconds, 0.0)
-        metrics = training_step(self)
+        metrics = _as_numbers(training_step(self))
         self._calls.clear()
         progress = self.progress
         progress.iteration += 1
@@ -158,6 +188,6 @@ class Workers(Evaluator[S, F]):
             "iteration": progress.iteration,
             "episodes": progress.episodes,
             "env_steps": progress.env_steps,
-            **{name: float(value) for name, value in metrics.items()},
+            **metrics,
             **self._seconds,
         }

@@ -55,7 +55,7 @@ def select(outcomes: list[Outcome]) -> list[dict[str, Any]]:
         rule = _rule(next(score for scores in scored.values() for score in scores if score))
         costs = {text: _cost(rule, scores) for text, scores in scored.items()}
         best = min(costs, key=costs.__getitem__)
-        figure = abs(costs[best][0]) if rule != "return" else -costs[best][0]
+        figure = abs(costs[best][0]) if rule != "return" else 0.0 - costs[best][0]
         groups.append(
             {
                 "task": json.loads(task_text),
