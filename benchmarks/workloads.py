@@ -51,8 +51,9 @@ def filled_run(pasf: Problem, steps: int, device: str = "cpu") -> PlainRun:
         return {
             "domain": domain,
             "aligned": aligned,
-            "frames": [frames] * count,
-            "goals": [frames[-1]] * count,
+            "frames": np.broadcast_to(frames, (count, *frames.shape)),
+            "goals": np.broadcast_to(frames[-1], (count, *shape)),
+            "lengths": np.full(count, horizon),
             "actions": rng.uniform(-1, 1, (count, horizon, axes)).astype(np.float32),
         }
 

@@ -5,6 +5,7 @@ frame of slot i is slot i + 1, and replay is a list of slots, some of them in th
 """
 
 from dataclasses import dataclass
+from itertools import islice, takewhile
 from typing import Any
 
 import numpy as np
@@ -25,32 +26,33 @@ class Layout:
     aligned_steps: int = 0
 
 
-@dataclass
 class _Ring:
-    start: int
-    steps: int
-    length: int
-    added: int = 0
+    """Room for `steps` steps in episodes of `length`. Shorter ones lie end to end in it."""
 
-    @property
-    def stride(self) -> int:
-        return self.length + 2
-
-    @property
-    def capacity(self) -> int:
-        return -(-self.steps // self.length)
-
-    @property
-    def held(self) -> int:
-        return min(self.added, self.capacity)
+    def __init__(self, start: int, steps: int, length: int) -> None:
+        self.start, self.length = start, length
+        self.slots = -(-steps // length) * (length + 2)
+        self.episodes: dict[int, int] = {}
+        """Oldest first: the length of each episode, by its first slot."""
 
     @property
     def used(self) -> slice:
-        return slice(self.start, self.start + self.held * self.stride)
+        ends = (first + length + 2 for first, length in self.episodes.items())
+        return slice(self.start, max(ends, default=self.start))
 
-    def claim(self) -> int:
-        self.added += 1
-        return self.start + (self.added - 1) % self.capacity * self.stride
+    def claim(self, length: int) -> tuple[int, list[int]]:
+        """Return the first slot of a new episode, and those of the old ones that give way."""
+        newest, steps = next(reversed(self.episodes.items()), (self.start, -2))
+        first, evicted = newest + steps + 2, []
+        if first + length + 2 > self.start + self.slots:
+            first, evicted = self.start, [old for old in self.episodes if old > newest]
+        evicted += takewhile(
+            lambda old: first <= old < first + length + 2, islice(self.episodes, len(evicted), None)
+        )
+        for old in evicted:
+            del self.episodes[old]
+        self.episodes[first] = length
+        return first, evicted
 
 
 class EpisodeBuffer:
@@ -66,32 +68,30 @@ class EpisodeBuffer:
         self.layout = layout
         self.device = device
         self._rings: list[_Ring] = []
-        starts, lasts, self.slots = [], [], 0
+        self.slots = 0
         for steps, length in (
             *[(layout.replay_steps, layout.horizon)] * layout.domains,
             *[(layout.aligned_steps, layout.aligned_length)] * layout.domains,
         ):
-            ring = _Ring(self.slots, steps, length)
-            firsts = ring.start + ring.stride * torch.arange(ring.capacity)
-            starts.append(firsts.repeat_interleave(ring.stride))
-            lasts.append((firsts + length).repeat_interleave(ring.stride))
-            self._rings.append(ring)
-            self.slots += ring.capacity * ring.stride
-        self._first = torch.cat(starts).to(device)
-        self.last = torch.cat(lasts).to(device)
+            self._rings.append(_Ring(self.slots, steps, length))
+            self.slots += self._rings[-1].slots
+        self._first = torch.zeros(self.slots, dtype=torch.int64, device=device)
+        self.last = torch.zeros_like(self._first)
         """For each slot, that of its episode's last frame. The goal is the one after."""
         # Left empty, so that memory is taken only as frames arrive.
         self.frames = torch.empty((self.slots, *frame_shape), dtype=torch.uint8, device=device)
         self.actions = torch.zeros((self.slots, action_size), device=device)
         self.aligned_starts = self._indices([ring.start for ring in self._rings[layout.domains :]])
         """Each domain's first aligned slot. Slots equally far from these show one state."""
-        self.aligned_slots = self._rings[-1].capacity * self._rings[-1].stride
+        self.aligned_slots = self._rings[-1].slots
         # For each domain, oldest first: the length of each episode in replay, by its first slot.
         self._replay: list[dict[int, int]] = [{} for _ in range(layout.domains)]
         self.index()
 
     def add(self, domain: int, episodes: Arrays, *, aligned: bool = False) -> Tensor:
-        """Store episodes, and return their slots, [episodes, steps + 2]. Call `index` afterwards.
+        """Store episodes of one length, and return their slots, [episodes, steps + 2].
+
+        Call `index` afterwards.
 
         Args:
             domain: Whose buffer they enter.
@@ -99,22 +99,24 @@ class EpisodeBuffer:
             aligned: They enter the aligned buffer too, and every domain gets its counterparts.
         """
         ring = self._rings[domain + aligned * self.layout.domains]
-        replay, firsts = self._replay[domain], []
+        replay, firsts, length = self._replay[domain], [], episodes["actions"].shape[1]
         for frames, goal, actions in zip(
             episodes["frames"], episodes["goals"], episodes["actions"], strict=True
         ):
-            first = ring.claim()
-            last = first + ring.length
+            first, evicted = ring.claim(length)
+            last = first + length
+            self._mark(first, length)
             self.frames[first : last + 1] = torch.tensor(frames)
             self.frames[last + 1] = torch.tensor(goal)
             self.actions[first:last] = torch.tensor(actions)
-            replay.pop(first, None)
-            replay[first] = ring.length
+            for old in evicted:
+                replay.pop(old, None)
+            replay[first] = length
             firsts.append(first)
         excess = sum(replay.values()) - self.layout.replay_steps
         while excess >= replay[oldest := next(iter(replay))]:
             excess -= replay.pop(oldest)
-        return self._indices(np.add.outer(firsts, np.arange(ring.stride)))
+        return self._indices(np.add.outer(firsts, np.arange(length + 2)))
 
     def index(self) -> None:
         """List the steps that are in replay, for drawing."""
@@ -124,16 +126,20 @@ class EpisodeBuffer:
         """The slot before each step in replay, domain after domain."""
         self._sizes = self._indices(self.sizes)
         self._offsets = self._sizes.cumsum(0) - self._sizes
+        self.aligned_frames = self._indices(_slots(self.aligned_episodes(), extra=1))
+        """The slot of each frame in the first domain's aligned buffer, goals aside."""
 
     def replay_slots(self) -> list[Tensor]:
         """Return the slots of each domain's episodes in replay, last frames and goals included."""
         return [self._indices(_slots(replay, extra=2)) for replay in self._replay]
 
+    def aligned_episodes(self) -> dict[int, int]:
+        """Return the lengths in the first domain's aligned buffer, by first slot, in that order."""
+        return dict(sorted(self._rings[self.layout.domains].episodes.items()))
+
     def aligned_steps(self) -> Tensor:
         """Return the slot before each step of the first domain's aligned buffer."""
-        ring = self._rings[self.layout.domains]
-        firsts = ring.start + ring.stride * np.arange(ring.held)
-        return self._indices(np.add.outer(firsts, np.arange(ring.length)).flatten())
+        return self._indices(_slots(self.aligned_episodes(), extra=0))
 
     def stacked(self, slots: Tensor, count: int) -> Tensor:
         """Return each slot and those before it, [slots, count]. An episode's first repeats."""
@@ -153,9 +159,9 @@ class EpisodeBuffer:
         return slots + 1 + self._below(self.last[slots] - slots, generator)
 
     def draw_sibling(self, slots: Tensor, generator: Generator) -> Tensor:
-        """Return a uniform step of each slot's episode, which must be an explored one."""
+        """Return a uniform step of each slot's episode."""
         last = self.last[slots]
-        return last - 1 - self._below(torch.full_like(last, self.layout.horizon), generator)
+        return last - 1 - self._below(last - self._first[slots], generator)
 
     def draw_pairs(
         self, slots: Tensor, longest_gap: int, generator: Generator
@@ -174,28 +180,38 @@ class EpisodeBuffer:
 
     def draw_aligned(self, count: int, generator: Generator) -> Tensor:
         """Return slots, [domains, count]. A column shows one step of one sequence."""
-        ring = self._rings[-1]
-        frames = ring.length + 1
-        drawn = torch.randint(ring.held * frames, (count,), generator=generator, device=self.device)
-        return self.aligned_starts[:, None] + drawn // frames * ring.stride + drawn % frames
+        frames = self.aligned_frames
+        drawn = torch.randint(len(frames), (count,), generator=generator, device=self.device)
+        return (self.aligned_starts - self.aligned_starts[0])[:, None] + frames[drawn]
 
     def state_dict(self) -> dict[str, Any]:
         """Return views of what is stored."""
         return {
             "frames": [self.frames[ring.used] for ring in self._rings],
             "actions": self.actions,
-            "added": [ring.added for ring in self._rings],
+            "episodes": [torch.tensor(list(ring.episodes.items())) for ring in self._rings],
             "replay": [torch.tensor(list(replay.items())) for replay in self._replay],
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         """Copy a saved state in."""
-        for ring, added, frames in zip(self._rings, state["added"], state["frames"], strict=True):
-            ring.added = added
+        for at, (ring, frames) in enumerate(zip(self._rings, state["frames"], strict=True)):
+            if "added" in state:  # Formats 1 and 2 count episodes, which all have the full length.
+                ring.episodes = {}
+                for _ in range(state["added"][at]):
+                    ring.claim(ring.length)
+            else:
+                ring.episodes = dict(state["episodes"][at].tolist())
             self.frames[ring.used] = frames
+            for first, length in ring.episodes.items():
+                self._mark(first, length)
         self.actions.copy_(state["actions"])
         self._replay = [dict(pairs.tolist()) for pairs in state["replay"]]
         self.index()
+
+    def _mark(self, first: int, length: int) -> None:
+        slots = slice(first, first + length + 2)
+        self._first[slots], self.last[slots] = first, first + length
 
     def _indices(self, values: Any) -> Tensor:
         return torch.as_tensor(values, dtype=torch.int64).to(self.device)
@@ -204,6 +220,6 @@ class EpisodeBuffer:
         return torch.randint(2**62, limits.shape, generator=generator, device=self.device) % limits
 
 
-def _slots(replay: dict[int, int], extra: int) -> np.ndarray:
-    ranges = [np.arange(first, first + length + extra) for first, length in replay.items()]
+def _slots(lengths: dict[int, int], extra: int) -> np.ndarray:
+    ranges = [np.arange(first, first + length + extra) for first, length in lengths.items()]
     return np.concatenate(ranges) if ranges else np.zeros(0, dtype=np.int64)

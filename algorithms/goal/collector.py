@@ -37,7 +37,7 @@ class GoalCollector(Collector[GoalSettings, GoalTask]):
         rollout = self._play(domain, seeds, behaviour, steps)
         goals = rollout.goals if goals is None and not random else goals
         batch = self._batch(rollout, domain, goals, aligned=False)
-        return {"batches": [batch], "episodes": count, "env_steps": count * steps}
+        return {"batches": [batch], "episodes": count, "env_steps": int(rollout.lengths.sum())}
 
     def aligned(
         self,
@@ -54,13 +54,20 @@ class GoalCollector(Collector[GoalSettings, GoalTask]):
         behaviour = self._behaviour(policy, rng, goals, random or goals is None, count)
         lead = self._play(domain, seeds, behaviour, steps)
         batches, drift = [self._batch(lead, domain, goals, aligned=True)], 0.0
+        longest = lead.actions.shape[1]
         for other in range(len(learning_domains(self.settings, self.task.task_spec))):
             if other != domain:
-                copy = self._play(other, seeds, replaying(lead.actions), steps)
+                copy = self._play(other, seeds, replaying(lead.actions), longest)
                 batches.append(self._batch(copy, other, None, aligned=True))
-                drift = max(drift, float(np.abs(copy.truths - lead.truths).max()))
-        played = count * len(batches)
-        return {"batches": batches, "drift": drift, "episodes": played, "env_steps": played * steps}
+                drift = max(drift, float(np.abs(copy.padded(longest).truths - lead.truths).max()))
+        # Copies must match step for step, so a sequence ends where the first of them does.
+        lengths = np.array([batch["lengths"] for batch in batches])
+        return {
+            "batches": [batch | {"lengths": lengths.min(axis=0)} for batch in batches],
+            "drift": drift,
+            "episodes": lengths.size,
+            "env_steps": int(lengths.sum()),
+        }
 
     def evaluate(
         self, policy: GoalPolicy, _: object, *, domain: str, seeds: list[int], film: bool = False
@@ -121,6 +128,7 @@ class GoalCollector(Collector[GoalSettings, GoalTask]):
             "frames": rollout.frames,
             "proprio": rollout.proprio,
             "actions": rollout.actions,
+            "lengths": rollout.lengths,
             # An episode that was not steered towards a goal takes its last frame for one.
             "goals": np.array(rollout.frames[:, -1] if goals is None else goals),
         }

@@ -4,7 +4,6 @@ Settings that are given "a domain" count for each of the task's training domains
 test domains shares the same totals among those.
 """
 
-import math
 from dataclasses import dataclass
 
 from blockrl.algorithms.goal.buffer import Layout
@@ -54,20 +53,14 @@ def plan_round(
     *,
     warmup: bool = False,
     all_aligned: bool = False,
-    most: float = math.inf,
 ) -> Round:
-    """Return an epoch's sampling, or the warm-up's, which is all aligned if any of it is.
-
-    It takes no more whole episodes than `most` steps need.
-    """
+    """Return an epoch's sampling, or the warm-up's, which is all aligned if any of it is."""
     layout, share = buffer_layout(settings, task_spec), settings.alignment().share
     steps = (
         settings.warmup_steps * len(task_spec.domains["train"]) if warmup else settings.epoch_steps
     )
     sequence = layout.domains * layout.aligned_length
     all_aligned |= warmup
-    if most < steps:
-        steps = sequence * math.ceil(most / sequence)
     aligned = max(round(steps * (1 if all_aligned else share) / sequence), 1) if share else 0
     explored = max(round((steps - aligned * sequence) / layout.horizon), 0)
     if not aligned:

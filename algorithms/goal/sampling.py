@@ -1,6 +1,5 @@
 """One round of sampling: requests to the runners, episodes to the learner."""
 
-import math
 from typing import Any
 
 import numpy as np
@@ -12,7 +11,7 @@ from blockrl.algorithms.core.streams import stream
 from blockrl.algorithms.core.workers import Workers
 from blockrl.algorithms.goal.collector import LOCKSTEP, GoalCollector
 from blockrl.algorithms.goal.parts import Goals
-from blockrl.algorithms.goal.plan import Round, buffer_layout, learning_domains, plan_round
+from blockrl.algorithms.goal.plan import Round, buffer_layout, plan_round
 from blockrl.algorithms.goal.trainer import GoalTrainer
 from blockrl.envs.goal.contract import GoalTaskSpec
 
@@ -25,59 +24,61 @@ _DRIFT_WARNING = (
 )
 
 
-def warm_up(workers: GoalWorkers, most: float = math.inf) -> None:
-    """Fill the buffers with random play, of about `most` steps if it would otherwise be more."""
+def warm_up(workers: GoalWorkers) -> None:
+    """Fill the buffers with random play."""
     workers.progress.warnings += [
         str(f) for f in workers.task_spec.findings if f.level == "warning"
     ]
-    plan = plan_round(workers.settings, workers.task_spec, warmup=True, most=most)
-    collect(workers, plan, random=True)
-
-
-def steps_left(workers: GoalWorkers) -> float:
-    """Return the environment steps that the budget still allows."""
-    stop, progress = workers.stop, workers.progress
-    by_episodes = ((stop.episodes or math.inf) - progress.episodes) * workers.task_spec.horizon
-    return max(min((stop.env_steps or math.inf) - progress.env_steps, by_episodes), 0)
-
-
-def warmup_steps(workers: GoalWorkers) -> float:
-    """Return the warm-up's steps, or half of a budget that would leave no epoch after it."""
-    usual = plan_round(workers.settings, workers.task_spec, warmup=True).steps
-    left = steps_left(workers)
-    return usual if usual < left else left / 2
+    collect(workers, plan_round(workers.settings, workers.task_spec, warmup=True), random=True)
 
 
 def collect(workers: GoalWorkers, plan: Round | None = None, *, random: bool = False) -> Metrics:
-    """Explore in each domain, play aligned sequences in all of them, and store both."""
+    """Explore in each domain, play aligned sequences in all of them, and store both.
+
+    Where episodes end early, more are played, until the round has the steps that were planned.
+    """
     plan = plan or plan_round(workers.settings, workers.task_spec)
-    names = learning_domains(workers.settings, workers.task_spec)
-    # Episodes are dealt in turn, from where the last epoch stopped.
-    explorers = (workers.progress.iteration * plan.explored + np.arange(plan.explored)) % len(names)
-    leaders = stream(workers.key("leaders")).integers(len(names), size=plan.aligned)
+    layout = buffer_layout(workers.settings, workers.task_spec)
+    # Each of these counts the explored episodes, and then the aligned sequences.
+    counts = np.array([plan.explored, plan.aligned])
+    wanted = counts * [layout.horizon, layout.domains * layout.aligned_length]
+    played, steps, results = 0 * counts, 0 * counts, []
+    while counts.any():
+        # Episodes are dealt in turn, from where the last epoch stopped.
+        first = workers.progress.iteration * plan.explored + played[0]
+        for result in _sample(workers, first, *counts.tolist(), random):
+            steps[int("drift" in result)] += result["env_steps"]
+            results.append(result)
+        played += counts
+        # At most twice as many each time, since a few short episodes say little about the next.
+        missing = np.ceil((wanted - steps) * played / steps.clip(min=1))
+        counts = missing.clip(0, 2 * played).astype(int)
+    workers.learn(GoalTrainer.store, [batch for result in results for batch in result["batches"]])
+    return _drift(workers, results)
+
+
+def _sample(
+    workers: GoalWorkers, first: int, explored: int, sequences: int, random: bool
+) -> list[Arrays]:
+    layout = buffer_layout(workers.settings, workers.task_spec)
+    explorers = (first + np.arange(explored)) % layout.domains
+    leaders = stream(workers.key("leaders")).integers(layout.domains, size=sequences)
     domains = np.concatenate([explorers, leaders])
     goals = None if random else workers.learn(Goals.propose_goals, domains.tolist())
-    aligned = np.arange(len(domains)) >= plan.explored
-    length = buffer_layout(workers.settings, workers.task_spec).aligned_length
+    aligned = np.arange(len(domains)) >= explored
 
     requests = []
     for chosen in (aligned, ~aligned):
-        for domain in range(len(names)):
+        for domain in range(layout.domains):
             rows = np.flatnonzero(chosen & (domains == domain))
             for part in (rows[at : at + LOCKSTEP] for at in range(0, len(rows), LOCKSTEP)):
-                given = None if goals is None else goals[part]
-                if chosen is aligned:
-                    request = RolloutRequest(
-                        GoalCollector.aligned, domain, len(part), given, random, length
-                    )
-                else:
-                    request = RolloutRequest(
-                        GoalCollector.explore, domain, len(part), given, random
-                    )
-                requests.append(request)
-    results = workers.sample(requests)
-    workers.learn(GoalTrainer.store, [batch for result in results for batch in result["batches"]])
-    return _drift(workers, results)
+                given = (domain, len(part), None if goals is None else goals[part], random)
+                requests.append(
+                    RolloutRequest(GoalCollector.aligned, *given, layout.aligned_length)
+                    if chosen is aligned
+                    else RolloutRequest(GoalCollector.explore, *given)
+                )
+    return workers.sample(requests)
 
 
 def _drift(workers: GoalWorkers, results: list[Arrays]) -> Metrics:

@@ -29,6 +29,7 @@ from blockrl.algorithms.goal.plan import buffer_layout
 from blockrl.algorithms.goal.policy import GoalPolicy, describe
 from blockrl.algorithms.goal.sac import Terms
 from blockrl.algorithms.goal.settings import GoalSettings
+from blockrl.algorithms.goal.windows import by_length
 from blockrl.algorithms.kernels.library import Step, run
 from blockrl.algorithms.kernels.updates import adam_steps
 from blockrl.algorithms.plugins import require_subclass
@@ -91,7 +92,8 @@ class GoalTrainer(Trainer[Any, GoalTaskSpec]):
         return self.controller, self.representation, self.augmentation, self.goals, self.reward
 
     def store(self, batches: Sequence[Arrays]) -> None:
-        """Add episodes. Each batch names its `domain`, and says whether it is `aligned`."""
+        """Add episodes. A batch has a `domain` and their `lengths`, and may be `aligned`."""
+        batches = [part for batch in batches for part in by_length(batch)]
         if self.task_spec.layout.proprio and not any(self.buffer.sizes):
             readings = [torch.tensor(batch["proprio"]).flatten(0, 1) for batch in batches]
             self.policy.context.standardise(torch.cat(readings).to(self.device))

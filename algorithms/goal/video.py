@@ -30,7 +30,7 @@ def record(evaluator: GoalEvaluator) -> Frames:
 
 def tile(films: dict[str, Arrays], zoom: int = 1) -> Frames:
     """Lay out each domain's `film` with its `goal` to the right, under the domain's name."""
-    steps, tall, wide, _ = next(iter(films.values()))["film"].shape
+    steps, tall, wide, _ = max(result["film"].shape for result in films.values())
     tall, wide = tall * zoom, 2 * wide * zoom
     height, width = (_MARGIN * (math.ceil(side / _MARGIN) + 1) for side in (tall, wide))
     columns = min(len(films), _COLUMNS)
@@ -42,7 +42,7 @@ def tile(films: dict[str, Arrays], zoom: int = 1) -> Frames:
 
     video = np.repeat(np.asarray(board)[None], steps, axis=0)
     for result, (top, left) in zip(films.values(), corners, strict=True):
-        film = result["film"]
+        film = result["film"].take(range(steps), axis=0, mode="clip")
         pair = np.concatenate([film, np.broadcast_to(result["goal"], film.shape)], axis=2)
         rows = slice(top + _MARGIN, top + _MARGIN + tall)
         across = slice(left + _MARGIN // 2, left + _MARGIN // 2 + wide)

@@ -1,6 +1,6 @@
-"""Cut episodes of any length into those of the one length that a buffer holds."""
+"""Cut episodes of any length into batches that a buffer takes."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
@@ -16,9 +16,10 @@ def count_windows(steps: int, length: int) -> int:
 def windows(recordings: Sequence[Recording], length: int, still: Actions) -> Arrays:
     """Return a batch of aligned episodes for a run's one domain.
 
-    They overlap where an episode does not divide evenly. One that is too short ends in `still`.
+    They overlap where an episode does not divide evenly. One that is too short is padded with
+    `still`, and `lengths` says where it ends.
     """
-    frames, proprio, actions = [], [], []
+    frames, proprio, actions, lengths = [], [], [], []
     for recording in recordings:
         steps = len(recording.actions)
         padded = np.concatenate([recording.actions, np.tile(still, (max(length - steps, 0), 1))])
@@ -27,6 +28,7 @@ def windows(recordings: Sequence[Recording], length: int, still: Actions) -> Arr
             frames.append(recording.frames[shown])
             proprio.append(recording.proprio[shown])
             actions.append(padded[start : start + length])
+            lengths.append(min(steps, length))
     films = np.array(frames)
     return {
         "domain": 0,
@@ -35,4 +37,15 @@ def windows(recordings: Sequence[Recording], length: int, still: Actions) -> Arr
         "proprio": np.array(proprio),
         "actions": np.array(actions),
         "goals": np.array(films[:, -1]),
+        "lengths": np.array(lengths),
     }
+
+
+def by_length(batch: Arrays) -> Iterator[Arrays]:
+    """Yield a batch for each of its `lengths`, without the padding."""
+    lengths = batch["lengths"]
+    for length in np.unique(lengths):
+        rows = slice(None) if (lengths == length).all() else lengths == length
+        ends = {"frames": length + 1, "proprio": length + 1, "actions": length, "distances": length}
+        cut = {key: batch[key][rows, :end] for key, end in ends.items() if key in batch}
+        yield {**batch, **cut, "goals": batch["goals"][rows], "lengths": lengths[rows]}

@@ -47,11 +47,9 @@ class GroundedCollector(GoalCollector):
         goals, steps = None if goal is None else goal[None], self.task.task_spec.horizon
         behaviour = self._behaviour(policy, rng, goals, random, 1)
         rollout = self._play(0, draw_seeds(rng, 1), behaviour, steps)
-        # An episode that has ended repeats its last frame, whatever the actions.
-        (frames,), moving = rollout.frames, np.diff(rollout.frames[0], axis=0).any((1, 2, 3))
-        last = int(np.flatnonzero(moving).max(initial=0)) + 1
-        recording = Recording(frames[: last + 1], rollout.proprio[0], rollout.actions[0, :last])
-        return {"batches": [self._windows([recording])], "episodes": 1, "env_steps": steps}
+        recording = Recording(rollout.frames[0], rollout.proprio[0], rollout.actions[0])
+        taken = len(recording.actions)
+        return {"batches": [self._windows([recording])], "episodes": 1, "env_steps": taken}
 
     def _windows(self, recordings: Sequence[Recording]) -> Arrays:
         task_spec = self.task.task_spec

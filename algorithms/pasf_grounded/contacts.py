@@ -100,25 +100,26 @@ def fit_disc(
     return centre, plane, radius
 
 
-def room(pusher: Pusher, places: Tensor, hands: Tensor) -> float:
+def room(pusher: Pusher, places: Tensor, hands: Tensor, starts: Tensor) -> float:
     """Return the share of the way round the objects that lies within the hand's range.
 
     It is 0 if they rest along a line, as a ball does that is seen from the side.
 
     Args:
         pusher: Fitted.
-        places: The objects' latents in whole episodes, [episodes, steps + 1, objects, 2].
-        hands: The hand's, [episodes, steps + 1, axes].
+        places: The objects' latents, [states, objects, 2].
+        hands: The hand's, [states, axes].
+        starts: Whether each state begins an episode.
     """
     middles = places @ pusher.centre[:2] + pusher.centre[2]
-    apart = euclidean(middles - hands[:, :, None])[..., None]
+    apart = euclidean(middles - hands[:, None])[..., None]
     resting = places.where(apart > apart.nanmedian(), torch.nan)
-    strays = (resting - resting.nanmean((0, 1))).flatten(0, 2).nan_to_num()
+    strays = (resting - resting.nanmean(0)).flatten(0, 1).nan_to_num()
     least, most = torch.linalg.eigvalsh(strays.T @ strays)
     if not least > _FLATTEST**2 * most:
         return 0.0
     angles = torch.arange(_SIDES, device=hands.device) * (2 * math.pi / _SIDES)
     sides = torch.stack([angles.cos(), angles.sin()])
-    furthest = (hands.flatten(0, 1) @ pusher.plane @ sides).quantile(0.995, dim=0)
-    needed = middles[:, 0] @ pusher.plane @ sides + CLEAR * pusher.radius
+    furthest = (hands @ pusher.plane @ sides).quantile(0.995, dim=0)
+    needed = middles[starts] @ pusher.plane @ sides + CLEAR * pusher.radius
     return float((needed < furthest)[needed.isfinite()].float().mean())

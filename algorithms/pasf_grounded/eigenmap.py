@@ -4,6 +4,8 @@ A network that learns a contrast in time folds mirror images onto each other, su
 is bent to either side. Their cutouts differ, so the graph keeps them apart.
 """
 
+from collections.abc import Sequence
+
 import torch
 from torch import Tensor
 from torch.nn import functional
@@ -16,46 +18,46 @@ _LEAST_RATE = 1e-3
 """Keeps a part of the graph that no play leaves at a finite distance."""
 
 
-def crossing(cutouts: Tensor, episodes: Tensor) -> float:
+def crossing(cutouts: Tensor, episodes: Sequence[Tensor]) -> float:
     """Return the share of states' neighbours that lie in other episodes.
 
     Where play is slow or has many degrees of freedom, few do, and the graph falls into pieces.
     """
-    joined, _, nearest = _neighbours(cutouts, episodes)
-    owners = nearest // joined.shape[1]
-    return float((owners != owners[:, :1]).float().mean())
+    owners, _, nearest = _neighbours(cutouts, episodes)
+    return float((owners[nearest] != owners[nearest[:, :1]]).float().mean())
 
 
-def eigenmap(cutouts: Tensor, episodes: Tensor, size: int) -> Tensor:
-    """Return coordinates whose distances follow commute times, [episodes, steps + 1, size].
+def eigenmap(cutouts: Tensor, episodes: Sequence[Tensor], size: int) -> Tensor:
+    """Return coordinates whose distances follow commute times, a row for each episode's state.
 
     Args:
         cutouts: Of every state, [states, height, width, 4].
-        episodes: States, [episodes, steps + 1].
+        episodes: The states of each.
         size: How many coordinates.
     """
-    joined, nodes, nearest = _neighbours(cutouts, episodes)
+    owners, nodes, nearest = _neighbours(cutouts, episodes)
     graph = nodes.new_zeros((len(nodes), len(nodes))).scatter_(1, nearest, 1.0)
-    steps = torch.arange(len(nodes), device=nodes.device).view_as(joined)
-    graph[steps[:, :-1], steps[:, 1:]] += _STEP_WEIGHT
+    graph.diagonal(1).add_(_STEP_WEIGHT * (owners.diff() == 0))
     graph = graph + graph.T
     scales = graph.sum(1, keepdim=True).rsqrt()
     values, vectors = torch.linalg.eigh(scales * graph * scales.T)
     kept = slice(-size - 1, -1)  # The last is constant.
     coordinates = scales * vectors[:, kept] * (1 - values[kept]).clamp(min=_LEAST_RATE).rsqrt()
     coordinates = functional.pad(coordinates / coordinates.std(), (0, size - len(values[kept])))
-    chunks = episodes.flatten().split(256)
+    chunks = torch.cat(tuple(episodes)).split(256)
     alike = torch.cat([torch.cdist(_blurred(cutouts[chunk]), nodes).argmin(1) for chunk in chunks])
-    return coordinates[alike.view_as(episodes)]
+    return coordinates[alike]
 
 
-def _neighbours(cutouts: Tensor, episodes: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    """Return the graph's episodes, their states' looks, and the rows that are most like each."""
-    count = min(max(_MOST_STATES // episodes.shape[1], 1), len(episodes))
-    joined = episodes[torch.arange(count) * len(episodes) // count, :_MOST_STATES]
-    nodes = _blurred(cutouts[joined.flatten()])
+def _neighbours(cutouts: Tensor, episodes: Sequence[Tensor]) -> tuple[Tensor, Tensor, Tensor]:
+    """Return each node's episode, its blurred cutout, and the nodes that are most like it."""
+    held = len(episodes)
+    count = min(max(_MOST_STATES * held // sum(map(len, episodes)), 1), held)
+    joined = [episodes[at * held // count][:_MOST_STATES] for at in range(count)]
+    owners = torch.cat([torch.full_like(states, at) for at, states in enumerate(joined)])
+    nodes = _blurred(cutouts[torch.cat(joined)])
     gaps = torch.cdist(nodes, nodes)
-    return joined, nodes, gaps.topk(min(1 + _NEAREST, len(nodes)), largest=False).indices
+    return owners, nodes, gaps.topk(min(1 + _NEAREST, len(nodes)), largest=False).indices
 
 
 def _blurred(cutouts: Tensor) -> Tensor:

@@ -1,5 +1,6 @@
 """Find the objects after the warm-up, and give their places in every aligned state."""
 
+from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
@@ -56,7 +57,8 @@ class ObjectFinder(Part[PASFGroundedSettings]):
         most = self._expected if len(episodes) < _FEW_EPISODES else self.settings.objects
         if not most:
             return
-        every, numbers = episodes.flatten(), self._states.episode_of(episodes.flatten())
+        every = self._states.every()
+        numbers = self._states.episode_of(every)
         judged = losses.evenly(torch.arange(len(every), device=self.device), _JUDGED)
         cutouts, generator = self._cutouts(every), self.trainer.common_generator()
         labels = evidence(cutouts, hands, numbers, judged, generator)
@@ -72,12 +74,12 @@ class ObjectFinder(Part[PASFGroundedSettings]):
         described = torch.cat([self._describe(episode, count) for episode in episodes])
         self.axis.copy_(objects.telling_axis(described))
         places = objects.in_order(described, self.axis)
-        resting = objects.resting(places.unflatten(0, episodes.shape))
+        resting = objects.resting(places.split([len(states) for states in episodes]))
         if resting and objects.loose(places[judged], hands[judged], numbers[judged]):
             self.count, self.places[every, :count] = count, places
             self.origin, self.reach = objects.extent(places)
 
-    def locate(self, episodes: Tensor) -> None:
+    def locate(self, episodes: Sequence[Tensor]) -> None:
         """Fill `places` for the states of these episodes."""
         for episode in episodes if self.count else ():
             described = self._describe(episode, self.count)

@@ -14,7 +14,7 @@ from blockrl.algorithms.goal.cost import CostModel
 from blockrl.algorithms.goal.hindsight import SkewedGoals
 from blockrl.algorithms.goal.method import goal_method
 from blockrl.algorithms.goal.plan import buffer_layout, learning_domains, plan_round
-from blockrl.algorithms.goal.sampling import collect, steps_left, warm_up, warmup_steps
+from blockrl.algorithms.goal.sampling import collect, warm_up
 from blockrl.algorithms.goal.trainer import GoalParts, GoalTrainer
 from blockrl.algorithms.pasf_grounded import logs, robot, scoring
 from blockrl.algorithms.pasf_grounded.collector import GroundedCollector
@@ -86,12 +86,11 @@ def _gather(workers: GroundedWorkers, *, first: bool = False) -> Metrics:
     if settings.data:
         logs.read(workers, settings.warmup_steps if first else settings.epoch_steps)
     elif first:
-        warm_up(workers, warmup_steps(workers))
+        warm_up(workers)
     else:
         # Only SAC learns from episodes that are not aligned.
-        by_law, most = workers.progress.notes["controller"] != "sac", steps_left(workers)
-        plan = plan_round(settings, workers.task_spec, all_aligned=by_law, most=most)
-        return collect(workers, plan)
+        by_law = workers.progress.notes["controller"] != "sac"
+        return collect(workers, plan_round(settings, workers.task_spec, all_aligned=by_law))
     return {}
 
 

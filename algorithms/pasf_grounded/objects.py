@@ -1,6 +1,7 @@
 """From the pixels that show objects to a point for each, also while the robot hides part of it."""
 
 import math
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor
@@ -155,12 +156,13 @@ def loose(places: Tensor, hands: Tensor, episodes: Tensor) -> bool:
     return bool((stray > _LEAST_SHARE * spread) & (stray.sqrt() > _LEAST_MOTION))
 
 
-def resting(places: Tensor) -> bool:
-    """Return whether these mostly stay put, given whole episodes: [episodes, steps, objects, 2].
+def resting(places: Sequence[Tensor]) -> bool:
+    """Return whether these mostly stay put, given each episode's, [steps, objects, 2].
 
     An elbow that the hand leaves free differs between episodes as objects do, but it never rests.
     """
-    return bool(torch.linalg.vector_norm(places.diff(dim=1), dim=-1).nanmedian() < _LEAST_MOTION)
+    moves = torch.cat([episode.diff(dim=0) for episode in places])
+    return bool(torch.linalg.vector_norm(moves, dim=-1).nanmedian() < _LEAST_MOTION)
 
 
 def extent(places: Tensor) -> tuple[Tensor, Tensor]:

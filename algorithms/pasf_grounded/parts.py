@@ -122,7 +122,7 @@ class HandController(SACController[PASFGroundedSettings]):
         (before, _), (after, hands) = self._at_contacts(0), self._at_contacts(1)
         if len(hands) < contacts.FEWEST or relations.axes < 2:
             return False
-        pusher, visited = relations.pusher, grounded.labels(grounded.states.episodes().flatten())
+        pusher, visited = relations.pusher, grounded.labels(grounded.states.every())
         pusher.fit(*contacts.fit_disc(after, after - before, hands, visited[:, : relations.axes]))
         shown = self.buffer.frames[losses.evenly(self.buffer.steps, _DOUBTED)]
         encoder = cast(SpatialSoftmaxEncoder, self.policy.encoder)
@@ -133,11 +133,11 @@ class HandController(SACController[PASFGroundedSettings]):
     def measure_room(self) -> float:
         """Return the share of the way round those discs that the hand can reach."""
         relations, grounded = _relations(self), _grounded(self)
-        episodes = grounded.states.episodes()
-        labels = grounded.labels(episodes.flatten())
-        places = relations.places(labels)[:, : _objects(self)].unflatten(0, episodes.shape)
-        visited = labels[:, : relations.axes].unflatten(0, episodes.shape)
-        return contacts.room(relations.pusher, places, visited)
+        every = grounded.states.every()
+        labels, numbers = grounded.labels(every), grounded.states.episode_of(every)
+        starts = numbers.diff(prepend=numbers[:1] - 1) != 0
+        places, visited = relations.places(labels)[:, : _objects(self)], labels[:, : relations.axes]
+        return contacts.room(relations.pusher, places, visited, starts)
 
     def drop_pusher(self) -> None:
         """Leave the acting to the actor's layers."""

@@ -40,7 +40,8 @@ class GroundedRepresentation(Representation[PASFGroundedSettings]):
         self.student = Student(trainer)
         self.refreshed = 0
         """Frames of replay that have been encoded again."""
-        self._new: list[Tensor] = []
+        self._new: set[int] = set()
+        """The first state of each episode that has yet to be labelled."""
 
     @classmethod
     def describe_encoder(cls, settings: Any, action_size: int) -> dict[str, Any]:
@@ -53,7 +54,7 @@ class GroundedRepresentation(Representation[PASFGroundedSettings]):
     def load_state_dict(self, state: dict[str, Any]) -> None:
         """Take over a saved state. The buffer has been loaded, and cutouts follow from it."""
         super().load_state_dict(state)
-        self.states.cut(self.states.episodes().flatten())
+        self.states.cut(self.states.every())
 
     def adopt(self, state: dict[str, Any]) -> None:
         """Take the networks. The matte belongs to the other run's looks."""
@@ -63,15 +64,16 @@ class GroundedRepresentation(Representation[PASFGroundedSettings]):
         """Encode new episodes, and note the aligned ones."""
         super().add(slots, batch)
         if batch["aligned"] and batch["domain"] == 0:
-            self._new.append(slots[:, :-1] - self.states.first)
+            self._new.update((slots[:, 0] - self.states.first).tolist())
 
     def update(self) -> None:
         """Label those, now that every domain has stored them."""
-        while self._new:
-            episodes = self._new.pop()
-            self.states.cut(episodes.flatten())
-            self.teacher.label(episodes.flatten())
+        if self._new:
+            episodes = [states for states in self.states.episodes() if int(states[0]) in self._new]
+            self.states.cut(torch.cat(episodes))
+            self.teacher.label(torch.cat(episodes))
             self.finder.locate(episodes)
+            self._new.clear()
 
     def labels(self, states: Tensor) -> Tensor:
         """Return the states' latents, as the teacher sees them. NaN asks for nothing."""
@@ -106,7 +108,7 @@ class GroundedRepresentation(Representation[PASFGroundedSettings]):
         axes = explained >= explained.max().clamp(max=_LEAST_EXPLAINED)
         self.teacher.settle(axes)
         if self.settings.objects:
-            self.finder.search(self.teacher.latents(self.states.episodes().flatten()))
+            self.finder.search(self.teacher.latents(self.states.every()))
         found = torch.arange(self.settings.objects, device=self.device) < self.finder.count
         self.student.use(torch.cat([axes, found.repeat_interleave(2)]))
         self.student.follow_peaks(self.finder.count, len(axes), 1 / self.finder.reach)

@@ -1,5 +1,6 @@
 """An iteration on one robot, which plays on while the learner works."""
 
+import itertools
 import math
 import time
 from collections.abc import Callable, Iterable
@@ -9,7 +10,8 @@ from blockrl.algorithms.core.collector import RolloutRequest
 from blockrl.algorithms.core.method import Metrics
 from blockrl.algorithms.core.policy import Arrays, Snapshot
 from blockrl.algorithms.goal.parts import Goals
-from blockrl.algorithms.goal.sampling import GoalWorkers, steps_left, warmup_steps
+from blockrl.algorithms.goal.plan import plan_round
+from blockrl.algorithms.goal.sampling import GoalWorkers
 from blockrl.algorithms.goal.trainer import GoalTrainer
 from blockrl.algorithms.pasf_grounded.collector import GroundedCollector
 from blockrl.envs.goal.contract import Frames
@@ -26,29 +28,41 @@ def iterate(workers: GoalWorkers, learn_epoch: Callable[[int], Metrics]) -> Metr
     """
     settings, progress, horizon = workers.settings, workers.progress, workers.task_spec.horizon
     policy, epoch = workers.snapshot(), progress.notes.get("epochs", 0)
-    warmup = progress.notes.setdefault("warmup", warmup_steps(workers))
-    missing = math.ceil((warmup - progress.env_steps) / horizon)
-    _store(workers, _play(workers, policy, [None] * missing, random=True))
+    usual, left = plan_round(settings, workers.task_spec, warmup=True).steps, _steps_left(workers)
+    # A robot's steps are dear, so a small budget is not all spent on random play.
+    warmup = progress.notes.setdefault("warmup", usual if usual < left else left / 2)
+    aimless = itertools.takewhile(lambda _: progress.env_steps < warmup, itertools.repeat(None))
+    _store(workers, _play(workers, policy, aimless, random=True))
     if workers.failure:
         return {}
 
-    least = math.ceil(settings.epoch_steps / horizon)
-    most = math.ceil(min(_AHEAD * least, steps_left(workers) / horizon))
-    goals: list[Frames | None] = [None] * most
-    if epoch and most:
+    episodes, before = math.ceil(settings.epoch_steps / horizon), progress.env_steps
+    goals: list[Frames | None] = [None] * 2 * _AHEAD * episodes
+    if epoch and _steps_left(workers):
         # Every other episode goes for the task's own goal, which may be one of the user's.
         proposed = workers.learn(Goals.propose_goals, [0] * len(goals[::2]))
         goals[::2] = goals[::2] if proposed is None else proposed
     with Background(lambda: learn_epoch(epoch)) as learning:
-        wanted = (goal for done, goal in enumerate(goals) if done < least or not learning.done())
+
+        def plays_on(_: object) -> bool:
+            most = episodes * horizon * (1 if learning.done() else _AHEAD)
+            return progress.env_steps - before < most and _steps_left(workers) > 0
+
+        wanted = itertools.takewhile(plays_on, itertools.cycle(goals))
         batches = _play(workers, policy, wanted, random=not epoch)
         played = time.perf_counter()
         metrics = learning.result()
-    idle = time.perf_counter() - played if steps_left(workers) else 0.0
+    idle = time.perf_counter() - played if _steps_left(workers) else 0.0
     _store(workers, batches)
     progress.notes["epochs"] = epoch + 1
-    progress.owing = epoch < math.ceil((progress.env_steps - warmup) / (least * horizon))
+    progress.owing = epoch < math.ceil((progress.env_steps - warmup) / (episodes * horizon))
     return metrics | {"time/robot_idle_s": idle}
+
+
+def _steps_left(workers: GoalWorkers) -> float:
+    stop, progress = workers.stop, workers.progress
+    by_episodes = ((stop.episodes or math.inf) - progress.episodes) * workers.task_spec.horizon
+    return max(min((stop.env_steps or math.inf) - progress.env_steps, by_episodes), 0)
 
 
 def _play(

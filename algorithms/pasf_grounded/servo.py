@@ -35,33 +35,36 @@ _ON_THE_WAY = 0.4
 _STAGES = 5
 
 
-def responses(latents: Tensor, actions: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+def responses(latents: Tensor, actions: Tensor, left: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     """Return z, z′ and B, [states, latents, axes], at some states, by locally weighted regression.
 
     Args:
-        latents: Of whole episodes, [episodes, steps + 1, latents].
-        actions: [episodes, steps, axes].
+        latents: Of whole episodes, one after another, [states, latents].
+        actions: Those taken in the same states, [states, axes].
+        left: The steps that each state's episode still takes.
     """
-    steps, length = latents.diff(dim=1), actions.shape[1]
+    (moving,) = torch.where(left > 0)
+    steps = latents[moving + 1] - latents[moving]
     span = max(min(round(_LOCAL / (float(euclidean(steps).mean()) + 1e-6)), _LONGEST_SPAN), 1)
-    span = min(span, length // 2)
-    before, places, after = (latents[:, at * span :][:, : length + 1 - 2 * span] for at in range(3))
+    span = min(span, max(int(left.float().mean()), 1))
+    (firsts,) = torch.where(left >= 2 * span)
+    before, places, after = (latents[firsts + at * span] for at in range(3))
     # An action bends the path by more, the nearer it is to the middle of the span.
-    triangle = span - torch.arange(1 - span, span, device=latents.device).abs()
-    pushes = (actions[:, 1:].unfold(1, 2 * span - 1, 1) @ triangle.float()).flatten(0, 1)
-    bends, places = (before + after - 2 * places).flatten(0, 1), places.flatten(0, 1)
+    offsets = torch.arange(1 - span, span, device=latents.device)
+    pushes = actions[firsts[:, None] + span + offsets].mT @ (span - offsets.abs()).float()
+    bends = before + after - 2 * places
     sizes = euclidean(bends)[:, None] + 1e-9
     bends *= (sizes.quantile(0.9) / sizes).clamp(max=1)  # A bounce is not the action's doing.
 
-    anchors = losses.evenly(latents[:, 1:].flatten(0, 1), _ANCHORS)
+    anchors = losses.evenly(latents[moving + 1], _ANCHORS)
     gaps = torch.cdist(anchors, places)
     widths = gaps.kthvalue(max(round(_NEIGHBOURS * len(places)), 1), keepdim=True).values + 1e-6
     # Fast motion bends with the latents' own curves, by the square of its speed.
-    trust = (1 + (euclidean(after - before).flatten() / (2 * _LOCAL)).square()) ** -2
+    trust = (1 + (euclidean(after - before) / (2 * _LOCAL)).square()) ** -2
     weights = (-(gaps / widths).square()).clamp_(min=-30).exp_() * trust
     shared, own = (torch.einsum("an,ni,nj->aij", weights, pushes, x) for x in (bends, pushes))
     found = torch.linalg.solve(_ridged(own), shared).mT
-    return anchors, losses.evenly(steps.flatten(0, 1), _ANCHORS), found
+    return anchors, losses.evenly(steps, _ANCHORS), found
 
 
 def _ridged(squares: Tensor) -> Tensor:
@@ -76,9 +79,11 @@ class Servo(Part[PASFGroundedSettings]):
         """Measure B anew, and take so many updates. `log_deviation` is that of exploring."""
         settings, actor, context = self.settings, self.policy.actor, self.policy.context
         grounded = cast(GroundedRepresentation, self.trainer.representation)
-        episodes = grounded.states.episodes()
-        actions = self.buffer.actions[episodes[:, :-1] + grounded.states.first]
-        places, speeds, found = responses(grounded.labels(episodes), actions)
+        slots = self.buffer.aligned_frames
+        latents, left = grounded.labels(grounded.states.every()), self.buffer.last[slots] - slots
+        if left.max() < 2:  # An acceleration takes two steps to show.
+            return {}
+        places, speeds, found = responses(latents, self.buffer.actions[slots], left)
         roadmap = Roadmap(places)
         inverses = torch.linalg.solve(_ridged(found.mT @ found), found.mT)
         strength = torch.linalg.matrix_norm(found, 2).median()

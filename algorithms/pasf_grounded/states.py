@@ -26,10 +26,13 @@ class AlignedStates:
         """Return the state before each step."""
         return self._buffer.aligned_steps() - self.first
 
-    def episodes(self) -> Tensor:
-        """Return every state, [episodes, steps + 1]."""
-        steps = self.steps().view(-1, self._buffer.layout.aligned_length)
-        return torch.cat([steps, steps[:, -1:] + 1], dim=1)
+    def episodes(self) -> tuple[Tensor, ...]:
+        """Return each episode's states."""
+        return self.every().split([n + 1 for n in self._buffer.aligned_episodes().values()])
+
+    def every(self) -> Tensor:
+        """Return all states, episode after episode."""
+        return self._buffer.aligned_frames - self.first
 
     def episode_of(self, states: Tensor) -> Tensor:
         """Return numbers that are equal within an episode."""
@@ -45,7 +48,7 @@ class AlignedStates:
         found = self._matte.fit(
             self._buffer.aligned_views(evenly(self.steps(), _MATTED) + self.first)
         )
-        self.cut(self.episodes().flatten())
+        self.cut(self.every())
         return found
 
     def cut(self, states: Tensor) -> None:

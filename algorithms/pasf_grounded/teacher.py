@@ -73,7 +73,7 @@ class HandTeacher(Part[PASFGroundedSettings]):
         stage = partial(self.trainer.fit, self.optimizer, loss, tolerant=True)
         totals = in_stages(self.optimizer, updates, _STAGE, losses.one_cycle(peak_lr), stage)
         self.trainer.average_norms(self.network)
-        self.label(states.episodes().flatten())
+        self.label(states.every())
         return totals
 
     @torch.no_grad()
@@ -84,8 +84,8 @@ class HandTeacher(Part[PASFGroundedSettings]):
 
     def unfold(self) -> None:
         """Put the states' eigenmap in place of their labels of time, for `anchor` to teach."""
-        episodes, (first, size) = self._states.episodes(), self._sizes
-        self.outputs[episodes, first:] = eigenmap(self._states.cutouts, episodes, size)
+        states, (first, size) = self._states, self._sizes
+        self.outputs[states.every(), first:] = eigenmap(states.cutouts, states.episodes(), size)
         self.settle(None)
         self.outputs *= self.gains
         self.gains.sign_()

@@ -69,7 +69,7 @@ def _replay(task: GoalTask, domain: str, seeds: NDArray[np.int64]) -> Rollout:
     )
     actions = (noise + noise[0]).astype(np.float32)  # A steady part takes episodes apart.
     rollout = play(task, domain, seeds.tolist(), replaying(actions.swapaxes(0, 1)[seeds]), steps)
-    order = np.argsort(seeds)
+    rollout, order = rollout.padded(steps), np.argsort(seeds)
     return replace(rollout, **{k: v[order] for k, v in vars(rollout).items() if v is not None})
 
 

@@ -58,6 +58,8 @@ class Truth:
     desired: NDArray[np.float64] | None
     success: NDArray[np.bool_] | None = None
     """`info["is_success"]` or `info["success"]`, where the environment gives one."""
+    terminated: NDArray[np.bool_] | bool = False
+    truncated: NDArray[np.bool_] | bool = False
 
 
 class GoalEpisodes(Protocol):

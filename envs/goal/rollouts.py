@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -32,7 +32,10 @@ class Recording(NamedTuple):
 
 @dataclass(frozen=True)
 class Rollout:
-    """Episodes of one domain. The first axis is the episode, and the second any step."""
+    """Episodes of one domain. The first axis is the episode, and the second any step.
+
+    There are as many steps as the longest episode took. The others repeat their last values.
+    """
 
     frames: Frames
     """The first too."""
@@ -46,6 +49,21 @@ class Rollout:
     """The true state after each step, where the environment gives it."""
     successes: NDArray[np.float64]
     """At the last step: 1, 0, or NaN where the environment does not say."""
+    lengths: NDArray[np.int64]
+    """The steps that each episode really took."""
+    terminated: NDArray[np.bool_]
+
+    def padded(self, steps: int) -> "Rollout":
+        """Return it with so many steps, by repeating the last values."""
+        if not (missing := steps - self.actions.shape[1]):
+            return self
+        names = ("frames", "proprio", "actions", "distances", "states")
+        columns: dict[str, Any] = {
+            name: np.concatenate([column, column[:, -1:].repeat(missing, axis=1)], axis=1)
+            for name in names
+            if (column := getattr(self, name)) is not None
+        }
+        return replace(self, **columns)
 
     @property
     def truths(self) -> NDArray[np.float64]:
@@ -86,7 +104,7 @@ def play(
     steps: int,
     kept: int | None = None,
 ) -> Rollout:
-    """Play so many steps, and keep the frames of the first `kept` episodes, or of all.
+    """Play at most so many steps, and keep the frames of the first `kept` episodes, or of all.
 
     An episode that a dropped connection cuts short is played again.
     """
@@ -98,6 +116,8 @@ def play(
     turns = list(_each_turn(task, domain, seeds, turn))
     if len(turns) == 1:
         return turns[0]
+    longest = max(turn.actions.shape[1] for turn in turns)
+    turns = [turn.padded(longest) for turn in turns]
     columns = ([getattr(turn, field.name) for turn in turns] for field in fields(Rollout))
     return Rollout(*map(_joined, columns))
 
@@ -112,19 +132,25 @@ def _play(episodes: GoalEpisodes, control: Controller, steps: int, kept: int) ->
     film = np.empty((len(first), steps + 1, *first.shape[1:]), dtype=np.uint8)
     film[:, 0] = first
     proprio, actions, truths = [episodes.proprio], [], []
+    lengths, running = np.zeros(len(episodes.frames), np.int64), np.ones(len(episodes.frames), bool)
     for step in range(steps):
         actions.append(control(step))
         film[:, step + 1] = episodes.step(actions[-1])[:kept]
         proprio.append(episodes.proprio)
-        truths.append(episodes.truth())
+        truths.append(last := episodes.truth())
+        lengths += running
+        running &= ~np.logical_or(last.terminated, last.truncated)
+        if not running.any():
+            break
     states = [truth.state for truth in truths if truth.state is not None]
-    success = truths[-1].success
     return Rollout(
-        film,
+        np.ascontiguousarray(film[:, : len(actions) + 1]),
         np.stack(proprio, 1),
         episodes.goals,
         np.stack(actions, 1),
         np.stack([truth.distance for truth in truths], 1),
-        np.stack(states, 1) if len(states) == steps else None,
-        np.full(len(actions[0]), np.nan) if success is None else success.astype(np.float64),
+        np.stack(states, 1) if len(states) == len(truths) else None,
+        np.full(len(lengths), np.nan) if last.success is None else last.success.astype(np.float64),
+        lengths,
+        np.full(len(lengths), last.terminated),
     )

@@ -25,7 +25,7 @@ class _Episode:
 
     def __init__(self, env: Env, layout: ObservationLayout, **arguments: Any) -> None:
         self._env, self._layout = env, layout
-        self._running = True
+        self.terminated = self.truncated = False
         observation, info = adapter.reset(env, **arguments)
         for image in layout.images:
             check_image(observation, image)
@@ -34,13 +34,13 @@ class _Episode:
         self.distance = read_distance(self.info) if "distance" in self.info else np.nan
 
     def step(self, action: NDArray[np.float32]) -> None:
-        if self._running:
+        if not (self.terminated or self.truncated):
             observation, _, terminated, truncated, info = adapter.step(self._env, action)
             for camera in self._layout.cameras:
                 check_image(observation, camera.image)
             self._read(observation, info)
             self.distance = read_distance(self.info)
-            self._running = not (terminated or truncated)
+            self.terminated, self.truncated = bool(terminated), bool(truncated)
 
     def _read(self, observation: Any, info: dict[str, Any]) -> None:
         self.frame = self._layout.read_frame(observation)
@@ -72,7 +72,8 @@ class GymnasiumEpisodes:
         # Some environments mention success only once it has come.
         success = None if set(flags) == {None} else np.array([bool(flag) for flag in flags])
         distances = np.array([episode.distance for episode in self._episodes])
-        return Truth(distances, state, achieved, desired, success)
+        terminated, truncated = np.array([(e.terminated, e.truncated) for e in self._episodes]).T
+        return Truth(distances, state, achieved, desired, success, terminated, truncated)
 
     def _gather(self) -> None:
         self.frames = np.array([episode.frame for episode in self._episodes])

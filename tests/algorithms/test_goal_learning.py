@@ -145,7 +145,7 @@ def episodes_at(places, domain):
     frames = np.stack([draw(episode, f"train/{domain}") for episode in places])
     actions = np.zeros((len(places), HORIZON, 1), np.float32)
     batch = {"frames": frames, "goals": frames[:, -1], "actions": actions}
-    return {**batch, "domain": domain, "aligned": False}
+    return {**batch, "domain": domain, "aligned": False, "lengths": np.full(len(places), HORIZON)}
 
 
 def test_rad_makes_the_code_ignore_its_augmentation(skewfit):

@@ -236,11 +236,17 @@ def test_one_look_through_a_camera_that_moves_is_reported(monkeypatch):
     assert "Fix the camera in place" in warning
 
 
-@pytest.mark.parametrize(("budget", "counts"), [(96, [72, 96]), (1000, [264, 288])])
-def test_a_small_budget_is_not_all_spent_on_the_warm_up(budget, counts):
-    run = toy_run("pasf-grounded", stop={"env_steps": budget}, warmup_steps=80, hand_gain=2)
+@pytest.mark.parametrize("first", [{"env_steps": 96}, {"env_steps": 270}, {"episodes": 35}])
+def test_a_run_that_is_extended_from_any_budget_equals_an_unbroken_one(first):
+    short, extended, whole = (
+        toy_run("pasf-grounded", stop=stop, warmup_steps=80, hand_gain=2)
+        for stop in (first, {"env_steps": 312}, {"env_steps": 312})
+    )
+    short.finish()
+    extended.restore(short)
 
-    assert [run.step()["env_steps"] for _ in counts] == counts
+    assert extended.finish() == whole.finish()
+    assert extended.workers.progress == whole.workers.progress
 
 
 def test_a_pushers_teacher_learns_only_while_the_buffer_holds_the_whole_warm_up():

@@ -187,7 +187,7 @@ def test_episodes_that_keep_to_themselves_do_not_cross():
 def test_an_eigenmap_of_two_states_that_look_the_same_is_finite():
     found = eigenmap.eigenmap(torch.zeros((2, 48, 48, 4)), torch.tensor([[0, 1]]), 6)
 
-    assert found.shape == (1, 2, 6) and found.isfinite().all()
+    assert found.shape == (2, 6) and found.isfinite().all()
 
 
 def test_a_maps_error_is_least_when_its_mean_is_the_place():
@@ -214,8 +214,10 @@ def test_the_servo_measures_what_torques_do_whether_they_are_weak_or_strong(stre
     paths = (strength * actions @ wanted.T).cumsum(1).cumsum(1)
     latents = torch.cat([torch.zeros(60, 1, 3), paths], dim=1)
     latents += strength * 0.3 * torch.randn(latents.shape, generator=generator)
+    actions = torch.cat([actions, torch.full((60, 1, 2), torch.nan)], dim=1)
+    left = torch.randint(1, 31, (60, 1), generator=generator) - torch.arange(31)
 
-    *_, found = servo.responses(latents, actions)
+    *_, found = servo.responses(latents[left >= 0], actions[left >= 0], left[left >= 0])
 
     assert (found.median(0).values / strength - wanted).abs().max() < 0.25
 

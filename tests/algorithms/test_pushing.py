@@ -87,8 +87,11 @@ def test_the_fit_finds_the_disc_and_the_table_among_false_moves():
 )
 def test_there_is_room_if_objects_rest_in_a_plane_that_the_hand_can_go_round(spread, reach, fits):
     places = (0.5 * uniform(40, 1, 1, 2) * torch.tensor(spread)).expand(-1, 30, -1, -1)
+    hands, starts = reach * uniform(40, 30, 3, seed=1), torch.arange(40 * 30) % 30 == 0
 
-    assert (contacts.room(fitted(), places, reach * uniform(40, 30, 3, seed=1)) > 0.9) == fits
+    room = contacts.room(fitted(), places.flatten(0, 1), hands.flatten(0, 1), starts)
+
+    assert (room > 0.9) == fits
 
 
 def test_a_hidden_disc_is_followed_by_the_hand_that_pushes_it():
