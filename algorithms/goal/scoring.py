@@ -100,7 +100,9 @@ def evaluate_domains(
     do_nothing, *means = finals.mean(axis=1).tolist()
     distances = dict(zip(names, means, strict=True))
     latents = {name: result["latents"] for name, result in zip(names, embedded, strict=True)}
-    reference = (evaluator.task_spec.domains.get(evaluator.settings.train_on) or names)[0]
+    trained = evaluator.task_spec.domains.get(evaluator.settings.train_on) or names
+    gains = finals[0] - finals[[1 + names.index(name) for name in trained]].mean(axis=0)
+    reference = trained[0]
     errors = {
         name: latent_error_rate(codes, latents[reference])
         for name, codes in latents.items()
@@ -109,6 +111,7 @@ def evaluate_domains(
     score = {
         **_by_split(distances, evaluator.task_spec),
         "do_nothing": do_nothing,
+        "standard_error": float(gains.std(ddof=1) / episodes**0.5 if episodes > 1 else abs(*gains)),
         "domains": distances,
         "latent_error_rate": _by_split(errors, evaluator.task_spec),
     }

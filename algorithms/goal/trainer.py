@@ -61,6 +61,7 @@ class GoalTrainer(Trainer[Any, GoalTaskSpec]):
     """The one trainer of all goal methods."""
 
     policy: GoalPolicy
+    unsaved = ("losses",)
 
     def __init__(
         self,

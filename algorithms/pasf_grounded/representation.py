@@ -29,6 +29,7 @@ class GroundedRepresentation(Representation[PASFGroundedSettings]):
     """Measures what its assumptions are worth. What to do about that is the caller's choice."""
 
     default_encoder = "spatial-softmax"
+    unsaved = ("states",)
 
     def __init__(self, trainer: GoalTrainer) -> None:
         super().__init__(trainer)
