@@ -1,5 +1,6 @@
 """The quick checks that `train`, `sweep` and `check` all run before any work is spent."""
 
+import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
@@ -9,6 +10,7 @@ from blockrl.envs.datasets.audit import audit as audit_logs
 from blockrl.envs.datasets.logs import Logs, open_dataset
 from blockrl.envs.errors import InputError
 from blockrl.envs.findings import SEEDING, Finding
+from blockrl.envs.goal.requirements import check_widths
 from blockrl.envs.loading import UserEnvSettings, load
 from blockrl.envs.settings import EnvSettings
 from blockrl.platform.cluster import connection
@@ -24,11 +26,20 @@ def check_inputs(spec: Spec) -> None:
     """Raise `InputError` for what is wrong before a single step. A resume checks no more."""
     connection.check_address()
     require_extras(spec.log)
+    _refuse_namesakes(spec.problem)
     spec.problem.env.check()
     if data := getattr(spec.problem.algo, "data", None):
         open_dataset(data.path)
     if not connection.joins_a_cluster():
         spec.problem.env.check_machine()
+
+
+def _refuse_namesakes(problem: Problem) -> None:
+    """A run needs its plug-in and its environment at once, and Python keeps one module a name."""
+    own = problem.env.local_modules() if isinstance(problem.env, UserEnvSettings) else []
+    for plugin, module in itertools.product(problem.local_plugins(), own):
+        if plugin.stem == module.stem and not plugin.samefile(module):
+            raise InputError(f"{plugin} and {module} are two modules of one name. Rename one.")
 
 
 def inspect(problem: Problem) -> tuple[EnvSettings, list[Finding]]:
@@ -40,7 +51,7 @@ def inspect(problem: Problem) -> tuple[EnvSettings, list[Finding]]:
     if isinstance(env, UserEnvSettings) and not env.one_robot:
         with env.make_first() as first:
             wrapper = probes.remembering_wrapper(first)
-            if not getattr(env, "scene", False):  # A scene plays on past its time limit.
+            if not getattr(env, "scene", False):  # A scene's time limit is env.horizon.
                 findings.append(probes.time_limit(first, env.horizon))
             if env.instances != 1 and (crowding := probes.crowding(first, env.make_first)):
                 findings.append(crowding)
@@ -101,7 +112,12 @@ def admit(specs: Sequence[Spec], say: Callable[[str], None]) -> list[tuple[Spec,
 def _admit(problem: Problem, say: Callable[[str], None]) -> tuple[EnvSettings, list[Finding]]:
     if getattr(problem.algo, "data", None):
         return problem.env, [found for found in inspect(problem)[1] if found.level == "warning"]
-    if not isinstance(problem.env, UserEnvSettings) or not problem.env.audit:
+    if not isinstance(problem.env, UserEnvSettings):
+        return problem.env, []
+    if problem.env.kind == "goal":
+        with problem.env.opened() as task:
+            check_widths(task.task_spec)
+    if not problem.env.audit:
         return problem.env, []
     try:
         problem.env.check_machine()

@@ -10,6 +10,8 @@ from numpy.typing import NDArray
 from blockrl.envs.errors import InputError
 from blockrl.envs.findings import SEEDING, Finding
 from blockrl.envs.goal.contract import SPLITS, Frames, GoalTask, GoalTaskSpec
+from blockrl.envs.goal.layout import ObservationLayout
+from blockrl.envs.goal.requirements import check_widths
 from blockrl.envs.goal.rollouts import Rollout, play, replaying
 
 _EPISODES = 4
@@ -36,10 +38,11 @@ class Photographed(Protocol):
 def audit(task: GoalTask) -> list[Finding]:
     """Return what was checked and found. An exception of the environment's own passes through."""
     try:
-        task_spec = task.task_spec
+        check_widths(task_spec := task.task_spec)
         if task_spec.one_robot:  # Nothing is replayed on it, and it is moved as little as may be.
             played = _replay(task, "train/0", np.arange(_EPISODES))
-            return [_spaces(task_spec), *task_spec.findings, _response(played, seeded=False)]
+            response = _response(played, task_spec.layout, seeded=False)
+            return [_spaces(task_spec), *task_spec.findings, response]
         names = [name for split in SPLITS for name in task_spec.domains[split]]
         replays = {name: _replay(task, name, np.arange(_EPISODES)) for name in names}
         # Each environment now plays another seed, after another history.
@@ -52,7 +55,7 @@ def audit(task: GoalTask) -> list[Finding]:
     findings += [
         _spaces(task_spec),
         *task_spec.findings,
-        _response(first),
+        _response(first, task_spec.layout),
         _visibility(task, first),
     ]
     findings += [_repeatability(first, again), *_splits(task_spec)]
@@ -116,7 +119,16 @@ def _splits(task_spec: GoalTaskSpec) -> list[Finding]:
     return findings
 
 
-def _response(replay: Rollout, seeded: bool = True) -> Finding:
+def _response(replay: Rollout, layout: ObservationLayout, seeded: bool = True) -> Finding:
+    for at, camera in enumerate(layout.cameras):
+        rows = slice(at * layout.size, (at + 1) * layout.size)
+        shown = {camera.image: replay.frames[:, :, rows], camera.goal: replay.goals[:, rows]}
+        if black := next((e for e, pixels in shown.items() if e and pixels.max() <= 1), None):
+            return Finding(
+                "error",
+                f"{black} is always black, where its space takes {black.white:g} for white.",
+                "If its values run from 0 to 1, make it a Box of floats with those bounds.",
+            )
     if (replay.frames == replay.frames[:, :1]).all():
         return Finding(
             "error",

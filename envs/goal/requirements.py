@@ -10,6 +10,7 @@ import numpy as np
 from gymnasium.spaces import Box
 
 from blockrl.envs.errors import InputError
+from blockrl.envs.goal.contract import GoalTaskSpec
 from blockrl.envs.goal.layout import Entry
 
 _VAST = 1e9
@@ -29,6 +30,19 @@ def check_actions(space: gymnasium.Space[Any]) -> Box:
             "give every axis the low and high that it really takes."
         )
     return space
+
+
+def check_widths(task_spec: GoalTaskSpec) -> None:
+    """Raise `InputError` for an action axis that can take one value alone."""
+    for axis, (low, high) in enumerate(
+        zip(task_spec.action_low, task_spec.action_high, strict=True)
+    ):
+        if not low < high:
+            raise InputError(
+                f"env: action axis {axis} has the bounds {low:g} and {high:g}, so no policy can "
+                "move it. Give it the range that it really takes, as with a MuJoCo actuator's "
+                "ctrlrange, or take it out of the action space."
+            )
 
 
 def check_image(observation: Any, entry: Entry) -> None:

@@ -13,6 +13,7 @@ from blockrl.envs.errors import InputError, suggest
 from blockrl.envs.goal.requirements import read_success
 from blockrl.envs.goal.scaling import Frames
 from blockrl.envs.scenes.looks import look_of
+from blockrl.envs.scenes.play import STILL
 from blockrl.envs.scenes.scene import Scene
 from blockrl.envs.scenes.settings import OVERVIEW
 from blockrl.envs.scenes.simulation import Pose, Simulation, robot_joints
@@ -23,6 +24,8 @@ if TYPE_CHECKING:
 Info = dict[str, Any]
 
 _LONGEST_LOOP = 10**6
+_JITTER = 0.05
+"""A goal may move by this share of its distance from the start, as a noisy sensor's does."""
 
 
 class SceneEnv(gymnasium.Wrapper[Any, Any, Any, Any]):
@@ -45,6 +48,11 @@ class SceneEnv(gymnasium.Wrapper[Any, Any, Any, Any]):
         scene: Callable[[Env, Simulation], Scene],
     ) -> None:
         super().__init__(env)
+        layer = env
+        while isinstance(layer, gymnasium.Wrapper):
+            if isinstance(layer, gymnasium.wrappers.TimeLimit):
+                layer._max_episode_steps = settings.horizon
+            layer = layer.env
         self._simulation = simulation
         self._shared = scene
         model = simulation.model
@@ -88,18 +96,37 @@ class SceneEnv(gymnasium.Wrapper[Any, Any, Any, Any]):
         scene, simulation = self.scene, self._simulation
         self._look = look_of((options or {}).get("domain", "train/0"))
         observation, info = adapter.reset(self.env, seed=seed)
+        observation, self._solved = scene.refreshed(observation, simulation), False
         rng = np.random.default_rng(None if seed is None else (seed, 1))
         goal_time, self._time = rng.integers(_LONGEST_LOOP, size=2).tolist()
         pose, self._desired = scene.goal(simulation.model, simulation.pose(), observation, rng)
         self._goals = self._photograph(pose, goal_time)
-        return self._observe(observation, info)
+        images, info = self._observe(observation, info)
+        self._tolerance = STILL + _JITTER * scene.distance(info["achieved"], self._desired)
+        return images, info
 
     def step(self, action: Any) -> tuple[Any, SupportsFloat, bool, bool, Info]:
-        """Take an action. The environment's time limit gives way to `env.horizon`."""
-        observation, reward, terminated, _, info = adapter.step(self.env, action)
+        """Take an action. An episode ends if its goal is reached and replaced by another."""
+        observation, reward, terminated, truncated, own = self._simulation.step(action)
+        observation, solved = self.scene.refreshed(observation, self._simulation), self._solved
+        self._solved = bool(read_success(own))
+        if self._goal_has_moved(observation):
+            if not (solved or self._solved):
+                raise InputError(
+                    "env: desired_goal changes within an episode, but a policy is shown one "
+                    "photograph of it. Keep the goal still, and if reset() moves it, call "
+                    "mujoco.mj_forward before observing. Or set env.goals=play."
+                )
+            terminated, own = True, {"is_success": True}
         self._time += 1
-        images, info = self._observe(observation, info)
-        return images, reward, terminated, False, info
+        images, info = self._observe(observation, own)
+        return images, reward, terminated, truncated, info
+
+    def _goal_has_moved(self, observation: Any) -> bool:
+        if not self.scene.own_goals:
+            return False
+        desired = np.array(observation["desired_goal"], np.float64).ravel()
+        return self.scene.distance(desired, self._desired) > self._tolerance
 
     def _photograph(self, pose: Pose, time: int) -> dict[str, Frames]:
         camera = self.scene.camera
@@ -121,7 +148,7 @@ class SceneEnv(gymnasium.Wrapper[Any, Any, Any, Any]):
             observed |= {name: vectors[name] for name in self._proprio}
 
         achieved = scene.achieved(simulation.model, pose, observation)
-        distance = float(np.linalg.norm(achieved - self._desired))
+        distance = scene.distance(achieved, self._desired)
         info = {"distance": distance, "state": pose, "achieved": achieved, "desired": self._desired}
         if scene.own_goals:
             info |= {"distance": own.get("distance", distance), "is_success": read_success(own)}

@@ -32,7 +32,9 @@ class Play:
     episodes: NDArray[np.int64]
     poses: Vector
     points: Vector
-    """[states, points, 3], as the environment had them when it made its observation."""
+    """[states, points, 3]."""
+    observed_points: Vector
+    """The same, as the environment had them when it made its observation. They may be stale."""
     achieved: Vector | None
     """`achieved_goal`, where the environment has goals."""
     desired: Vector | None
@@ -70,17 +72,18 @@ def play(env: gymnasium.Env[Any, Any], simulation: Simulation, horizon: int) -> 
 
     def keep(episode: int, observation: Any) -> None:
         goals = [np.array(observation[key], np.float64).ravel() for key in keys]
-        rows.append((episode, simulation.pose(), points(simulation.data), *goals))
+        places = simulation.points(), points(simulation.data)
+        rows.append((episode, simulation.pose(), *places, *goals))
 
     for episode in range(_EPISODES):
         keep(episode, adapter.reset(env, seed=episode)[0])
         steps = min(horizon, _MOST_STEPS)
         drawn = rng.uniform(-1, 1, (steps, *actions.shape))[np.arange(steps) // _HOLD]
         for step, action in enumerate(scale_actions(drawn, actions.low, actions.high)):
-            observation, _, terminated, _, _ = adapter.step(env, action)
+            observation, _, terminated, truncated, _ = simulation.step(action)
             if step % _KEPT_EVERY == 0:
                 keep(episode, observation)
-            if terminated:
+            if terminated or truncated:
                 break
-    episodes, poses, places, *goals = map(np.array, zip(*rows, strict=True))
-    return Play(episodes, poses, places, *(goals or (None, None)))
+    episodes, poses, places, observed, *goals = map(np.array, zip(*rows, strict=True))
+    return Play(episodes, poses, places, observed, *(goals or (None, None)))

@@ -2,6 +2,7 @@
 
 import copy
 import functools
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import gymnasium
@@ -11,6 +12,7 @@ import numpy as np
 from blockrl.envs.errors import InputError
 from blockrl.envs.scenes import markers
 from blockrl.envs.scenes.camera import SceneCamera
+from blockrl.envs.scenes.distance import GoalDistance
 from blockrl.envs.scenes.framing import choose_view
 from blockrl.envs.scenes.goals import Poser, draw_from_play
 from blockrl.envs.scenes.play import play
@@ -61,9 +63,13 @@ class Scene:
 
         owner, tree = point_bodies(model), trees(model)
         among = None if self.body is None else tree == tree[owner[self.body]]
-        self._readout = None
+        self._readout = self._distance = None
         if played.achieved is not None and (self.own_goals or self.body is None):
             self._readout = fit_readout(model, played, played.achieved, among)
+            self._distance = GoalDistance(model, played, self._readout)
+            if self._readout:
+                lag = self._readout.lag(played.points, played.observed_points)
+                self._play = played = replace(played, achieved=played.achieved + lag)
         self._subject = self._find_subject()
         self._poser = Poser(model, played, self._subject)
         self._posed: dict[bytes, Pose] = {}
@@ -131,6 +137,19 @@ class Scene:
             return np.array(observation["achieved_goal"], np.float64).ravel()
         place(model, self._data, pose)
         return np.array(points(self._data)[self.body])
+
+    def distance(self, achieved: Vector, desired: Vector) -> float:
+        """Return how far two such vectors lie apart."""
+        if self._distance is None:
+            return float(np.linalg.norm(achieved - desired))
+        return self._distance(achieved, desired)
+
+    def refreshed(self, observation: Any, simulation: Simulation) -> Any:
+        """Return the observation with the `achieved_goal` of the pose that is photographed."""
+        if self._readout is None or not self._readout.by_points.any():
+            return observation
+        lag = self._readout.lag(simulation.points(), points(simulation.data))
+        return {**observation, "achieved_goal": np.ravel(observation["achieved_goal"]) + lag}
 
     def subject_pixels(self, cameras: list[str]) -> float:
         """Return the pixels of the thing that counts in a usual goal, in its best camera."""

@@ -10,11 +10,22 @@ import mujoco
 import numpy as np
 from numpy.typing import NDArray
 
+from blockrl.envs import adapter
+from blockrl.envs.errors import InputError
+
 Vector = NDArray[np.float64]
 Pose = Vector
 """All that a picture depends on: `qpos`, then the mocap bodies' positions and quaternions."""
 
 _DEEPEST = 3
+_UNSTABLE = [
+    int(warning)
+    for warning in (
+        mujoco.mjtWarning.mjWARN_BADQPOS,
+        mujoco.mjtWarning.mjWARN_BADQVEL,
+        mujoco.mjtWarning.mjWARN_BADQACC,
+    )
+]
 _SCALAR_JOINTS = (int(mujoco.mjtJoint.mjJNT_HINGE), int(mujoco.mjtJoint.mjJNT_SLIDE))
 _ON_A_JOINT = (int(mujoco.mjtTrn.mjTRN_JOINT), int(mujoco.mjtTrn.mjTRN_JOINTINPARENT))
 
@@ -23,7 +34,8 @@ class Simulation:
     """An environment's own model and data. They are looked up at each use: some are replaced."""
 
     def __init__(self, env: gymnasium.Env[Any, Any], model: str, data: str) -> None:
-        self._owner = env.unwrapped
+        self._env, self._owner = env, env.unwrapped
+        self._scratch: mujoco.MjData | None = None
         self._model, self._data = operator.attrgetter(model), operator.attrgetter(data)
 
     @classmethod
@@ -50,6 +62,23 @@ class Simulation:
         """Return the current pose."""
         data = self.data
         return np.concatenate([data.qpos, data.mocap_pos.ravel(), data.mocap_quat.ravel()])
+
+    def points(self) -> Vector:
+        """Return the current `points`. Those in `data` are as old as its last `mj_forward`."""
+        self._scratch = self._scratch or mujoco.MjData(self.model)
+        place(self.model, self._scratch, self.pose())
+        return points(self._scratch)
+
+    def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
+        """Step the environment. Raise `InputError` if MuJoCo had to reset a state that diverged."""
+        result = adapter.step(self._env, action)
+        if self.data.warning.number[_UNSTABLE].any() or not np.isfinite(self.data.qpos).all():
+            raise InputError(
+                "env: the simulation is unstable, so MuJoCo reset it in the middle of an episode. "
+                'In the model, set <option integrator="implicitfast">, or lower the timestep or '
+                "the actuators' gains."
+            )
+        return result
 
 
 def _attributes(owner: object) -> Iterator[tuple[str, Any]]:

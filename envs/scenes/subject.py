@@ -33,6 +33,10 @@ class Readout:
         """Return the vector, given a pose and its `points`."""
         return np.asarray(self.by_pose @ pose + self.by_points @ places.ravel() + self.offset)
 
+    def lag(self, places: Vector, stale: Vector) -> Vector:
+        """Return what a vector lacks that was read from stale points, for one state or many."""
+        return np.asarray((places - stale).reshape(*places.shape[:-2], -1) @ self.by_points.T)
+
 
 def named_point(model: mujoco.MjModel, play: Play, name: str) -> int:
     """Return the point of `env.body`. A body goes before a site or a geom of the same name."""
@@ -72,7 +76,7 @@ def fit_readout(
     spots = np.flatnonzero(allowed[point_bodies(model)] & (play.spread() > STILL))
     # Numbers of the pose come first: they can be set, and need no inverse kinematics.
     features = [play.poses[:, [number]] for number in numbers]
-    features += [play.points[:, spot] for spot in spots]
+    features += [play.observed_points[:, spot] for spot in spots]
     if not features:
         return None
     equal = np.array([_equal_columns(feature, values) for feature in features])

@@ -56,6 +56,8 @@ class DotWorld(gymnasium.Env):
             info["distance"] = np.nan
         if self.fault == "float images":
             image = image / 255
+        if self.fault == "bytes from 0 to 1":
+            image //= 200
         if self.fault == "noisy camera":
             image += np.random.default_rng().integers(2, size=image.shape, dtype=np.uint8)
         return {

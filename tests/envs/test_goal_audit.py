@@ -38,6 +38,7 @@ def test_a_sound_environment_has_no_fault(options):
         (dot_settings(fault="keeps its place"), "error: One seed and one action sequence"),
         (dot_settings(fault="noisy camera"), "warning: One seed and one action sequence"),
         (dot_settings(fault="stuck"), "error: Random actions never change"),
+        (dot_settings(fault="bytes from 0 to 1"), "error: 'observation' is always black"),
         (dot_settings(fault="one goal"), "warning: 4 seeds all give one goal"),
         (dot_settings(fault="no distance"), 'error: env: info["distance"] is missing'),
         (dot_settings(test=[{"wall": 60}]), "warning: train/1 and test/0 look the same"),
