@@ -1,8 +1,11 @@
 """Import by name: our own lazily, and users' modules from where they keep them."""
 
+import filecmp
 import importlib
 import os
+import site
 import sys
+import sysconfig
 import traceback
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -19,6 +22,9 @@ from blockrl.envs.settings import EnvSettings
 
 _ROBOTICS = "gymnasium_robotics"
 _INSTALL = "Run `pip install 'blockrl[robotics]'`, or `scripts/setup robotics` in a clone."
+_OURS = ("blockrl", "__main__")
+_searched: set[Path] = set()
+"""The folders that specs have put on `sys.path`."""
 
 
 def load(reference: str) -> Any:
@@ -53,11 +59,9 @@ def work_in(folder: Path) -> None:
 
 def import_module(name: str, folder: Path | None, section: str, key: str = "name") -> ModuleType:
     """Import a module that a spec's section names: from `folder`, or else an installed one."""
-    fresh = name not in sys.modules and str(folder) not in sys.path
-    if fresh and folder and find_module(name, folder):
-        sys.path.insert(0, str(folder))
+    _search_first(name, folder if folder and find_module(name, folder) else None)
     try:
-        return importlib.import_module(name)
+        module = importlib.import_module(name)
     except ModuleNotFoundError as error:
         if not f"{name}.".startswith(f"{error.name}."):
             raise
@@ -67,6 +71,58 @@ def import_module(name: str, folder: Path | None, section: str, key: str = "name
             f"{section}.{key}: there is no module {name!r}. Put it beside the spec or in "
             f"the current folder, set {section}.module_dir, or install it."
         ) from None
+    if folder and (own := shadowed(name, folder)) and not _same_text(own, module):
+        raise InputError(
+            f"{section}.{key}: {own} has the name of an installed module, {module}. Rename it."
+        )
+    return module
+
+
+def shadowed(name: str, folder: Path) -> Path | None:
+    """Return the folder's file of this module, if another one has been imported in its place."""
+    if name not in sys.modules or name.partition(".")[0] in _OURS:
+        return None
+    stem, loaded = folder.joinpath(*name.split(".")), _file_of(sys.modules[name])
+    own = next(filter(Path.is_file, (stem / "__init__.py", Path(f"{stem}.py"))), None)
+    return own if own and not (loaded and loaded.resolve() == own.resolve()) else None
+
+
+def _search_first(name: str, folder: Path | None) -> None:
+    """Let imports find this folder's modules, and forget those of other folders that hide them."""
+    loaded = _file_of(sys.modules.get(name))
+    if folder is None:
+        # The name stands for an installed module, and not for an earlier spec's.
+        earlier = [at for at in _searched if loaded and loaded.is_relative_to(at)]
+        for at in (at for at in earlier if find_module(name, at) and str(at) in sys.path):
+            sys.path.remove(str(at))
+            _forget(name)
+    elif sys.path[:1] != [str(folder)] or shadowed(name, folder):
+        if str(folder) not in sys.path:
+            _searched.add(folder)
+        sys.path[:] = [str(folder), *(entry for entry in sys.path if entry != str(folder))]
+        offered = {path.stem for path in folder.iterdir()}
+        for other in [at for at in list(sys.modules) if at.partition(".")[0] in offered]:
+            if shadowed(other, folder) and not _installed(sys.modules[other]):
+                _forget(other)
+
+
+def _forget(name: str) -> None:
+    top = name.partition(".")[0]
+    for other in [at for at in list(sys.modules) if at.partition(".")[0] == top]:
+        del sys.modules[other]
+
+
+def _file_of(module: ModuleType | None) -> Path | None:
+    return Path(file) if (file := getattr(module, "__file__", None)) else None
+
+
+def _installed(module: ModuleType) -> bool:
+    places = [sysconfig.get_path("stdlib"), site.getusersitepackages(), *site.getsitepackages()]
+    return (file := _file_of(module)) is None or any(map(file.is_relative_to, places))
+
+
+def _same_text(file: Path, module: ModuleType) -> bool:
+    return (loaded := _file_of(module)) is not None and filecmp.cmp(file, loaded, shallow=False)
 
 
 @contextmanager
@@ -74,7 +130,7 @@ def loading_plugin(name: str) -> Iterator[None]:
     """Turn whatever a plug-in raises into an `InputError` that says where."""
     try:
         yield
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         frames = [f for f in traceback.extract_tb(error.__traceback__) if f.name == "<module>"]
         where = f", at {frames[-1].filename}:{frames[-1].lineno}" if frames else ""
         cause = error if isinstance(error, InputError) else f"{type(error).__name__}: {error}"
