@@ -25,6 +25,7 @@ _TAG = "tag:yaml.org,2002:"
 _KEYS = "|".join((*SECTIONS, "seed", "presets?", "grid", "format", "description"))
 # "Sweep over seeds" is a title, and "seed 7" is a setting that has lost its colon.
 _SETTING = re.compile(rf"\s*({_KEYS})\b(?! [^\W\d]+ \D)", re.IGNORECASE)
+_ARGUMENTS = re.compile(r"kwargs\b|\bdomains\b", re.IGNORECASE)
 _UNQUOTED_START = re.compile(r"""^[^"']*""")
 
 
@@ -57,7 +58,7 @@ def parse_overrides(arguments: Iterable[str]) -> dict[str, Any]:
         # Anything else is text as it stands, whatever its #, : or & would mean in a file.
         as_yaml = re.fullmatch(r"""(?s)[\[{"'].*|[-+]?[\w.][\w.+-]*|~?""", text, re.ASCII)
         structured = as_yaml and not text.startswith("...")
-        overrides[key] = _parse(text, f"The value of {key}") if structured else text
+        overrides[key] = _parse(text, f"The value of {key}", key) if structured else text
     return overrides
 
 
@@ -76,9 +77,10 @@ def _with_plain_spaces(text: str) -> list[str]:
     return [_UNQUOTED_START.sub(spaces, line).rstrip() for line in text.split("\n")]
 
 
-def _parse(text: str, source: str) -> Any:
+def _parse(text: str, source: str, key: str = "") -> Any:
     reader = YAML(typ="safe", pure=True)
     reader.Constructor, reader.max_depth = _Constructor, MAX_DEPTH + 1
+    reader.constructor.key = key
     try:
         documents = [document for document in reader.load_all(text) if document is not None]
     except MarkedYAMLError as error:
@@ -101,18 +103,36 @@ def _parse(text: str, source: str) -> Any:
 class _Constructor(SafeConstructor):
     """Builds plain values alone. Aliases count towards the limits."""
 
+    key = ""
+    """That of the whole document, if it is an override's value."""
+
     def construct_document(self, node: Node) -> Any:
-        waiting, count = [(node, 0)], 0
+        waiting, count = [(node, 0, bool(_ARGUMENTS.search(self.key)))], 0
         while waiting:
-            (below, depth), count = waiting.pop(), count + 1
+            (below, depth, argument), count = waiting.pop(), count + 1
             if count > MAX_VALUES or depth > MAX_DEPTH:
                 limits = f"{MAX_VALUES:,} values or {MAX_DEPTH} levels"
                 problem = f"past the limit of {limits}, with aliases expanded"
                 raise ConstructorError(None, None, problem, below.start_mark)
-            if not isinstance(below, ScalarNode):
-                pairs = below.value if isinstance(below, MappingNode) else zip(below.value)
-                waiting += [(item, depth + 1) for pair in pairs for item in pair]
+            if isinstance(below, MappingNode):
+                for key, item in below.value:
+                    named = isinstance(key.value, str) and bool(_ARGUMENTS.search(key.value))
+                    waiting += [(key, depth + 1, False), (item, depth + 1, argument or named)]
+            elif not isinstance(below, ScalarNode):
+                waiting += [(item, depth + 1, argument) for item in below.value]
+            elif argument and not below.style:
+                self.read_switch(below)
         return super().construct_document(node)
+
+    def read_switch(self, node: ScalarNode) -> None:
+        """Keep `no` from reaching an environment as text, which Python takes for true."""
+        word = node.value.lower()
+        if word in ("yes", "no"):
+            node.tag, node.value = f"{_TAG}bool", str(word == "yes")
+        elif word in ("on", "off"):
+            meant = f'{str(word == "on").lower()}, or for text "{node.value}" with its quotes'
+            problem = f"{node.value} may be a switch or text. Write {meant}"
+            raise ConstructorError(None, None, problem, node.start_mark)
 
     def number(self, node: ScalarNode) -> Any:
         """Return a number that knows how it was written. Leading zeros make it a label."""

@@ -11,6 +11,7 @@ from hypothesis import given, seed, settings
 from hypothesis import strategies as st
 
 from blockrl import InputError
+from blockrl.envs.textfiles import read_text
 from blockrl.platform.spec.raw import spec_from_file, spec_from_names
 from blockrl.platform.spec.resolve import resolve
 from blockrl.platform.spec.syntax import MAX_BYTES, parse_overrides, read_yaml, write_yaml
@@ -104,6 +105,28 @@ def test_keyword_arguments_are_what_yaml_says():
     assert list(map(type, kwargs.values())) == list(map(type, expected.values()))
 
 
+def test_no_reaches_an_environment_as_false_unless_it_is_quoted():
+    text = "env: {start: no, kwargs: {icy: no, lit: [Yes], no: 'no'}, domains: {test: [{fog: NO}]}}"
+    Path("spec.yaml").write_text(text + "\ngrid: {env.simulator_kwargs.icy: [yes, no]}")
+
+    values = read_yaml(Path("spec.yaml"))
+
+    kwargs, domains = {"icy": False, "lit": [True], "no": "no"}, {"test": [{"fog": False}]}
+    assert values["env"] == {"start": "no", "kwargs": kwargs, "domains": domains}
+    assert values["grid"] == {"env.simulator_kwargs.icy": [True, False]}
+    assert [*parse_overrides(["env.kwargs.icy=no", "env.start=no"]).values()] == [False, "no"]
+    Path("spec.yaml").write_text(write_yaml(values))
+    assert read_yaml(Path("spec.yaml")) == values
+
+
+def test_a_runs_own_copy_of_a_table_is_read_as_windows_1252_as_it_was_when_stored():
+    (table := Path("run/inputs/0/table.csv")).parent.mkdir(parents=True)
+    table.write_text("arrière", encoding="cp1252")
+    Path("run/summary.json").write_text("{}")
+
+    assert read_text(table, "table", 100) == "arrière"
+
+
 ALIASES = "a0: &a0 [x, x]\n" + "".join(f"a{i}: &a{i} [{f'*a{i - 1}, ' * 9}]\n" for i in range(1, 9))
 
 
@@ -119,6 +142,12 @@ ALIASES = "a0: &a0 [x, x]\n" + "".join(f"a{i}: &a{i} [{f'*a{i - 1}, ' * 9}]\n" f
         ("# Mine\nSeed：7\n" + CLEAN[:-8], "line 2: .* may be a setting"),
         ("stop.episodes 70\n" + CLEAN, "line 1: .* may be a setting"),
         (f"{CLEAN}description: замок".encode("cp1251"), "Save it as UTF-8"),
+        (f"{CLEAN}description: řeka".encode("cp1250"), "line 8, may read .*øeka.*řeka.*UTF-8"),
+        (f"{CLEAN}description: kapı".encode("cp1254"), "Save it as UTF-8"),
+        (
+            CLEAN + "env.kwargs: {lamp: Off}",
+            'line 8: Off may be a switch.*false, or for text "Off"',
+        ),
         (CLEAN + "---\nseed: 8", "2 documents"),
         (CLEAN + "? env.kwargs" + ".a" * 10_000 + "\n: 1", "deeper than the limit"),
         (CLEAN + "stop: [1", "line 8: not valid YAML"),
