@@ -9,9 +9,9 @@ import uuid
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
-from typing import Any
 
 from blockrl.algorithms.core.problem import Problem
+from blockrl.algorithms.core.rllib.local import starting_privately
 from blockrl.algorithms.core.rllib.private import cluster_config
 from blockrl.envs.errors import InputError
 from blockrl.envs.loading import UserEnvSettings
@@ -50,8 +50,6 @@ def connected(problems: list[Problem]) -> Iterator[None]:
     private = not joins_a_cluster()
     os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
     os.environ.setdefault("TRAIN_PLACEMENT_GROUP_TIMEOUT_S", str(10**6))  # We say why we wait.
-    if private:
-        os.environ.setdefault("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")  # Listen on loopback only.
     import ray
 
     if ray.is_initialized():
@@ -60,7 +58,10 @@ def connected(problems: list[Problem]) -> Iterator[None]:
     on_terminate = signal.getsignal(signal.SIGTERM)
     with reaping() if private else nullcontext(lambda: None) as ray_is_up:
         try:
-            _init(private, problems)
+            if private:
+                _start()
+            else:
+                _join(problems)
             ray_is_up()
             if on_terminate and threading.current_thread() is threading.main_thread():
                 signal.signal(signal.SIGTERM, on_terminate)  # Ray puts in its own.
@@ -164,30 +165,24 @@ def check_shared(folder: Path) -> None:
         )
 
 
-def _init(private: bool, problems: list[Problem]) -> None:
+def _start() -> None:
     import ray
-
-    try:
-        ray.init(logging_level=logging.WARNING, **(_private() if private else _joining(problems)))
-    except (ConnectionError, ValueError) as error:
-        if private:
-            raise
-        raise InputError(f"Cannot reach the cluster that RAY_ADDRESS names: {error}") from None
-
-
-def _private() -> dict[str, Any]:
     import torch
 
-    return {
-        "address": "local",
-        "include_dashboard": False,
-        "num_gpus": None if torch.cuda.is_available() else 0,  # A CPU build cannot use one.
-    }
+    gpus = None if torch.cuda.is_available() else 0  # A CPU build cannot use one.
+    with starting_privately():
+        ray.init("local", num_gpus=gpus, logging_level=logging.WARNING)
 
 
-def _joining(problems: list[Problem]) -> dict[str, Any]:
+def _join(problems: list[Problem]) -> None:
+    import ray
+
     envs = [problem.env for problem in problems if isinstance(problem.env, UserEnvSettings)]
     modules = {module for env in envs for module in env.local_modules()}
     modules.update(plugin for problem in problems for plugin in problem.local_plugins())
     shipped = sorted(str(module) for module in modules if not is_temporary(module))
-    return {"runtime_env": {"py_modules": shipped}} if shipped else {}
+    runtime_env = {"py_modules": shipped} if shipped else None
+    try:
+        ray.init(runtime_env=runtime_env, logging_level=logging.WARNING)
+    except (ConnectionError, ValueError) as error:
+        raise InputError(f"Cannot reach the cluster that RAY_ADDRESS names: {error}") from None

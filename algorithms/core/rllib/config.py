@@ -10,10 +10,16 @@ from ray.rllib.core.rl_module.rl_module import RLModuleSpec
 
 from blockrl.algorithms.core.problem import Problem, resolve_problem
 from blockrl.algorithms.core.rllib.learner import MethodLearner
+from blockrl.algorithms.core.rllib.local import start_unless_running
 from blockrl.algorithms.core.rllib.module import PolicyModule
 from blockrl.algorithms.core.rllib.options import refuse_ignored
-from blockrl.algorithms.core.rllib.private import stop_syncing_runners
+from blockrl.algorithms.core.rllib.private import (
+    learners_joined_by,
+    let_tune_start_ray_with,
+    stop_syncing_runners,
+)
 from blockrl.algorithms.core.rllib.registered import env_section
+from blockrl.algorithms.core.rllib.rendezvous import Rendezvous
 from blockrl.algorithms.core.rllib.runner import MethodRunner
 from blockrl.algorithms.core.settings import PresetName
 from blockrl.algorithms.plugins import import_plugins
@@ -23,6 +29,8 @@ from blockrl.envs.errors import InputError, suggest
 _STOCK_KEYS = inspect.signature(AlgorithmConfig.training).parameters.keys()
 _OTHERS_KEYS = ("class", "trial_resources", "wandb", "mlflow")
 """What RLlib, Tune and its trackers put into a config themselves."""
+
+let_tune_start_ray_with(start_unless_running)
 
 
 class MethodConfig(AlgorithmConfig):
@@ -47,6 +55,7 @@ class MethodConfig(AlgorithmConfig):
         stop_syncing_runners(self)
         self.log_sys_usage = False
         self.learner_threads = 1
+        self.cpu_kernels = True
         self.stream_seed = 0
         self.working_dir = Path.cwd()
         self.preset: PresetName = "cpu"
@@ -130,6 +139,11 @@ class MethodConfig(AlgorithmConfig):
     def get_default_learner_class(self) -> type[MethodLearner]:
         """Return the learner that hosts the method's trainer."""
         return MethodLearner
+
+    def build_learner_group(self, **options: Any) -> Any:
+        """Start the learners, which open no port beyond their node's own address."""
+        with learners_joined_by(Rendezvous()):
+            return super().build_learner_group(**options)
 
     def __setattr__(self, key: str, value: Any) -> None:
         # `config.lr = …` would otherwise set an attribute of RLlib's that nothing reads.

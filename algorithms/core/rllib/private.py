@@ -1,21 +1,36 @@
 """Every private name of Ray's that blockrl uses. A test looks each of `NAMES` up."""
 
+import importlib
+import os
 import tempfile
+from collections.abc import Callable
+from contextlib import AbstractContextManager
 from typing import Any
+from unittest.mock import patch
 
 NAMES = (
+    "ray._private.node:Node.dead_processes",
+    "ray._private.node:Node.get_logs_dir_path",
+    "ray._private.node:Node.kill_all_processes",
+    "ray._private.node:Node.start_api_server",
+    "ray._private.node:Node.start_gcs_server",
+    "ray._private.node:Node.start_ray_processes",
     "ray._private.ray_constants:DEBUG_AUTOSCALING_STATUS",
     "ray._private.state:state.get_cluster_config",
+    "ray._raylet:DASHBOARD_AGENT_LISTEN_PORT_NAME",
+    "ray._raylet:persist_port",
     "ray.experimental.internal_kv:_internal_kv_get",
     "ray.rllib.algorithms.algorithm:Algorithm._setup_logdir",
     "ray.rllib.algorithms.algorithm_config:AlgorithmConfig()._dont_auto_sync_env_runner_states",
     "ray.rllib.algorithms.algorithm_config:AlgorithmConfig()._is_frozen",
+    "ray.rllib.core.learner.learner_group:_get_backend_config",
     "ray.rllib.core.learner.torch.torch_learner:TorchLearner._check_component",
     "ray.rllib.core.learner.torch.torch_learner:TorchLearner._log_trainable_parameters",
     "ray.rllib.core.learner.torch.torch_learner:TorchLearner._make_modules_ddp_if_necessary",
     "ray.tune.registry:_global_registry.contains",
     "ray.tune.registry:_global_registry.get",
     "ray.tune.trainable:Trainable()._storage",
+    "ray.tune.tune:_ray_auto_init",
 )
 BOOKKEEPING = ("_is_frozen", "_is_atari", "_validate_config", "_use_msgpack_checkpoints")
 """A config's attributes that are no options of a run."""
@@ -48,6 +63,34 @@ class InOrOutOfTune:
             super()._setup_logdir()  # type: ignore[misc]
         else:
             self._logdir = tempfile.gettempdir()
+
+
+def nodes_extended_by(mixin: type) -> AbstractContextManager[Any]:
+    """Have `ray.init` make its node with these overrides."""
+    from ray._private import node
+
+    return patch.object(node, "Node", type("Node", (mixin, node.Node), {}))
+
+
+def report_agents_port(node: Any, port: int) -> None:
+    """Tell the raylet the one port that it would wait for, even if the node was given it."""
+    raylet = importlib.import_module("ray._raylet")
+    name = raylet.DASHBOARD_AGENT_LISTEN_PORT_NAME
+    raylet.persist_port(node.get_session_dir_path(), node.node_id, name, port)
+
+
+def learners_joined_by(backend_config: Any) -> AbstractContextManager[Any]:
+    """Have RLlib set up its learner actors with this backend of Ray Train's."""
+    name = "ray.rllib.core.learner.learner_group._get_backend_config"
+    return patch(name, lambda _: backend_config)
+
+
+def let_tune_start_ray_with(start: Callable[[], None]) -> None:
+    """Replace the `ray.init()` that a `Tuner` calls before it touches its trainable."""
+    from ray.tune import tune
+
+    if os.environ.get("TUNE_DISABLE_AUTO_INIT") != "1":
+        tune._ray_auto_init = lambda entrypoint: start()
 
 
 def stop_syncing_runners(config: Any) -> None:
