@@ -4,6 +4,7 @@ import ctypes
 import hashlib
 import os
 import shlex
+import shutil
 import subprocess
 import tempfile
 import warnings
@@ -15,6 +16,8 @@ import torch
 from platformdirs import user_cache_path
 from torch import Tensor
 
+from blockrl.envs.errors import InputError
+
 Step = Callable[[], object]
 """A kernel with its arguments."""
 
@@ -25,6 +28,11 @@ SWITCH = "BLOCKRL_KERNELS"
 
 _FLAGS = ("-O3", "-march=native", "-ffp-contract=fast", "-fno-math-errno")
 _MOST_THREADS = 3
+
+
+def is_available() -> bool:
+    """Return whether the kernels are switched on, and this machine has a compiler for them."""
+    return os.environ.get(SWITCH) != "0" and shutil.which(_compiler()[0]) is not None
 
 
 def serves(device: torch.device, dtype: torch.dtype = torch.float32) -> bool:
@@ -72,21 +80,32 @@ def _converted(argument: Tensor | int | float | None) -> object:
 
 @cache
 def _library() -> ctypes.CDLL | None:
-    try:
-        return ctypes.PyDLL(str(_built()))
-    except (OSError, subprocess.CalledProcessError) as error:
-        cause = (getattr(error, "stderr", "") or str(error)).strip()
+    if not shutil.which(_compiler()[0]):
         warnings.warn(
-            f"blockrl could not build its CPU kernels, so SAC and the VAE train at half their "
-            f"speed or less. Install gcc or clang, or name one in CC. The cause: {cause}",
+            "SAC and the VAE train at half their speed or less, since there is no compiler for "
+            f"their CPU kernels. Install gcc or clang, or name one in CC: {_compiler()[0]} is not "
+            "on the PATH.",
             stacklevel=1,
         )
         return None
+    try:
+        return ctypes.PyDLL(str(_built()))
+    except (OSError, subprocess.CalledProcessError) as error:
+        # The fault may pass, and torch rounds differently: the same spec would give two results.
+        cause = (getattr(error, "stderr", "") or str(error)).strip()
+        raise InputError(
+            f"The CPU kernels could not be built. Mend that, or set {SWITCH}=0 to train with torch "
+            f"alone, at half the speed or less. The cause: {cause}"
+        ) from None
+
+
+def _compiler() -> list[str]:
+    return shlex.split(os.environ.get("CC") or "cc")
 
 
 def _built() -> Path:
     """Return the library's file. Nodes that share a home folder get one for each processor."""
-    compiler, folder = [*shlex.split(os.environ.get("CC") or "cc"), *_FLAGS], Path(__file__).parent
+    compiler, folder = [*_compiler(), *_FLAGS], Path(__file__).parent
     call = partial(subprocess.run, check=True, capture_output=True, text=True)
     macros = sorted(call([*compiler, "-dM", "-E", "-"], input="").stdout.splitlines())
     sources = [file.read_bytes() for file in sorted(folder.glob("*.[ch]"))]

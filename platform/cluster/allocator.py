@@ -1,7 +1,8 @@
 """Fit requests to the cluster that is connected, and have it grow first if it can."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import cache
+from typing import Any
 
 from blockrl.platform.cluster import autoscaler, connection
 from blockrl.platform.cluster.allocation import (
@@ -33,9 +34,12 @@ class Allocator:
         self._requested: list[list[Bundle]] = []
         self._fit = cache(self._fit_anew)
 
-    def allocate(self, spec: Spec) -> Allocation:
-        """Return what a spec gets."""
-        return self._fit(spec.resources.model_dump_json(), spec.problem.algo.gains_from_gpu)
+    def allocate(self, spec: Spec, summary: Mapping[str, Any] | None = None) -> Allocation:
+        """Return what a spec gets. A run whose summary says that it had no GPU is given none."""
+        asked, earlier = spec.resources, (summary or {}).get("resources")
+        if asked.gpus_per_learner is None and earlier and not earlier["learner"].get("GPU"):
+            asked = asked.model_copy(update={"gpus_per_learner": 0.0})
+        return self._fit(asked.model_dump_json(), spec.problem.algo.gains_from_gpu)
 
     def _fit_anew(self, resources: str, gains_from_gpu: bool) -> Allocation:
         asked = Resources.model_validate_json(resources)
@@ -44,10 +48,15 @@ class Allocator:
         except UnmetError:
             if not self._refit:
                 raise
-        # The number of ranks and of threads changes rounding, so both stay.
+        # The number of ranks and of threads changes rounding, and so would a GPU.
         ranks = asked.learners if (asked.learners or 0) > 1 else None
         runners = 0 if asked.runners == 0 else None  # There may be only one robot.
-        fresh = Resources(runners=runners, learners=ranks, learner_threads=asked.learner_threads)
+        fresh = Resources(
+            runners=runners,
+            learners=ranks,
+            learner_threads=asked.learner_threads,
+            gpus_per_learner=0 if asked.gpus_per_learner == 0 else None,
+        )
         allocation = self._allot(fresh, gains_from_gpu)
         self._say(f"The stored resources do not fit this cluster. Using {allocation}.")
         return allocation

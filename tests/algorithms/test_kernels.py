@@ -6,6 +6,7 @@ from itertools import pairwise
 import pytest
 import torch
 
+from blockrl import InputError
 from blockrl.algorithms.core.plain import PlainRun
 from blockrl.algorithms.kernels import library
 from blockrl.algorithms.kernels.perceptron import SparsePasses, matrix
@@ -114,9 +115,17 @@ def test_they_are_compiled_once(unbuilt):
     assert library.serves(CPU) and built.stat().st_mtime_ns == stamp
 
 
-@pytest.mark.parametrize("compiler", ["no-such-compiler", "cc --no-such-flag"])
-def test_without_a_compiler_the_user_is_told_why_training_is_slow(compiler, unbuilt, monkeypatch):
-    monkeypatch.setenv("CC", compiler)
+def test_without_a_compiler_the_user_is_told_why_training_is_slow(unbuilt, monkeypatch):
+    monkeypatch.setenv("CC", "no-such-compiler")
 
     with pytest.warns(UserWarning, match="Install gcc or clang.*no-such"):
         assert not library.serves(CPU)
+
+
+def test_a_build_that_fails_is_refused_with_a_remedy_that_works(unbuilt, monkeypatch):
+    monkeypatch.setenv("CC", "cc --no-such-flag")
+
+    with pytest.raises(InputError, match=r"set BLOCKRL_KERNELS=0.*no-such-flag"):
+        library.serves(CPU)
+    monkeypatch.setenv("BLOCKRL_KERNELS", "0")
+    assert not library.serves(CPU)

@@ -55,6 +55,19 @@ def test_a_driver_that_learns_takes_no_gpu_of_another_node():
     assert allocate(Resources(learners=0), [{"CPU": 2}, *GPU_BOX], trial=False).learner["GPU"] == 0
 
 
+@pytest.mark.parametrize("refit", [{}, {"resources.custom_per_learner.tpu": 1}])
+@pytest.mark.parametrize(("had", "gets"), [(None, 1), (0, 0), (0.25, 1)])
+def test_a_run_that_began_on_the_cpu_stays_there_beside_a_gpu(had, gets, refit, monkeypatch):
+    monkeypatch.setattr(allocator.connection, "nodes", lambda: GPU_BOX)
+    monkeypatch.setattr(allocator.autoscaler, "is_present", lambda: False)
+    spec = small_spec("pasf", {"resources.gpus_per_learner": None, **refit})
+    summary = {} if had is None else {"resources": {"learner": {"CPU": 1, "GPU": had}}}
+
+    allocation = allocator.Allocator(print, trial=False, refit=True).allocate(spec, summary)
+
+    assert allocation.learner["GPU"] == gets
+
+
 @pytest.fixture
 def from_zero(monkeypatch):
     """A head with no CPU, and an autoscaler that has one kind of node and reports nothing."""

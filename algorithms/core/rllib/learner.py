@@ -1,18 +1,23 @@
 """The learner actor."""
 
 import gc
+import os
 from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
+from unittest.mock import patch
 
 import torch
 import torch.distributed as dist
 from ray.rllib.core import COMPONENT_RL_MODULE, DEFAULT_MODULE_ID
 from ray.rllib.core.learner.torch.torch_learner import TorchLearner
 
+from blockrl.algorithms.core.arithmetic import Arithmetic, processor_of
 from blockrl.algorithms.core.packing import Bytes, Packed, Unpacker, chunk_names
 from blockrl.algorithms.core.rllib.private import QuietLearner
 from blockrl.algorithms.core.streams import Key
 from blockrl.algorithms.core.trainer import LearnerCall, Trainer
+from blockrl.algorithms.kernels import library
 from blockrl.algorithms.registry import find_algorithm
 
 _TRAINER = "trainer"
@@ -36,7 +41,14 @@ class MethodLearner(QuietLearner, TorchLearner):
 
     def call(self, key: Key, call: LearnerCall[Any]) -> Any:
         """Call one of the trainer's methods."""
-        return self._started().call(key, call)
+        with self._kernels_as_chosen():
+            return self._started().call(key, call)
+
+    def arithmetic(self) -> Arithmetic:
+        """Return what decides this learner's rounding, beside the spec."""
+        suits = self.config.problem().algo.kind == "goal" and self.device.type == "cpu"
+        kernels = suits and self.config.cpu_kernels and library.is_available()
+        return Arithmetic(processor_of(self.device), kernels)
 
     def pack(self) -> dict[str, Any]:
         """Cut the trainer's state into chunks, and return its manifest."""
@@ -98,6 +110,11 @@ class MethodLearner(QuietLearner, TorchLearner):
     def compute_loss_for_module(self, **kwargs: Any) -> Any:
         """Refuse: a trainer loops over its own gradient steps."""
         raise NotImplementedError("blockrl's learners train through Algorithm.train().")
+
+    def _kernels_as_chosen(self) -> AbstractContextManager[Any]:
+        if self.config.cpu_kernels:
+            return nullcontext()
+        return patch.dict(os.environ, {library.SWITCH: "0"})
 
     def _started(self) -> Trainer[Any, Any]:
         if self.trainer is None:

@@ -11,7 +11,8 @@ from blockrl.envs.errors import InputError
 _HONOURED = {
     *BOOKKEEPING,
     *("algo_class", "env", "env_config", "seed", "log_level", "log_sys_usage", "callbacks_class"),
-    *("learner_threads", "stream_seed", "working_dir", "preset", "stop", "settings"),
+    *("learner_threads", "cpu_kernels"),
+    *("stream_seed", "working_dir", "preset", "stop", "settings"),
     *("placement_strategy", "num_cpus_for_main_process", "custom_resources_for_main_process"),
     *("extra_python_environs_for_driver", "extra_python_environs_for_worker"),
     *("num_env_runners", "num_cpus_per_env_runner", "num_gpus_per_env_runner"),
