@@ -4,11 +4,13 @@ import functools
 import itertools
 import math
 import re
+import subprocess
+import tempfile
 import warnings
 from collections.abc import Generator, Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,8 +21,8 @@ from blockrl.envs.goal.contract import Frames
 
 MAX_PIXELS = 64_000_000
 """A larger picture is refused from its header."""
-MAX_FRAMES = 1000
-"""Only this many frames of a video or folder are read."""
+MAX_FRAMES = 100_000
+"""A longer video or folder is refused."""
 
 _SAME_ASPECT = 0.05
 _FORMATS = ("PNG", "JPEG", "BMP", "GIF", "TIFF", "WEBP", "PPM")
@@ -28,6 +30,7 @@ _IMAGE_SUFFIXES = {
     ".png",
     ".jpg",
     ".jpeg",
+    ".jfif",
     ".bmp",
     ".gif",
     ".tif",
@@ -36,6 +39,7 @@ _IMAGE_SUFFIXES = {
     ".ppm",
     ".pgm",
 }
+_UNREAD_SUFFIXES = {".heic", ".heif", ".avif", ".jxl", ".jp2", ".tga", ".exr"}
 _VIDEO_SUFFIXES = {".mp4", ".m4v", ".mov", ".avi", ".mkv", ".webm", ".mpg", ".mpeg"}
 
 
@@ -44,14 +48,14 @@ def read_picture(path: Path, size: int) -> Frames:
     _require(path)
     if path.is_dir() or path.suffix.lower() in _VIDEO_SUFFIXES:
         raise InputError(f"{path} is a folder or a video, but a table is one image. Name an image.")
-    return _read((path,), size, 1, _stamp((path,)))[0]
+    return _read((path,), size, _stamp((path,)))[0]
 
 
 def read_frames(path: Path, size: int) -> Frames:
     """Return an image, a video, or a folder's images by name, as [frames, size, size, 3]."""
     _require(path)
     files = _images_in(path) if path.is_dir() else (path,)
-    return _read(files, size, 1 if path.is_dir() else MAX_FRAMES, _stamp(files))
+    return _read(files, size, _stamp(files))
 
 
 def photographs_in(path: Path) -> tuple[Path, ...]:
@@ -89,30 +93,41 @@ def _stamp(files: tuple[Path, ...]) -> tuple[tuple[int, int], ...]:
 
 
 @functools.lru_cache(maxsize=64)
-def _read(files: tuple[Path, ...], size: int, frames_a_file: int, stamp: object) -> Frames:
-    """Decode once for all of a domain's environments. `stamp` keeps edited files from the cache."""
-    frames: list[Frames] = []
-    for file in files:
-        reader = _video_frames if file.suffix.lower() in _VIDEO_SUFFIXES else _image_frames
-        with closing(reader(file, size)) as source:
-            frames.extend(itertools.islice(source, frames_a_file))
-    if not frames:
-        raise InputError(f"The video {files[0]} has no frames. Save it again as MP4.")
-    return np.stack(frames)
+def _read(files: tuple[Path, ...], size: int, stamp: object) -> Frames:
+    """Decode once for all of a domain's environments. `stamp` keeps edited files from the cache.
+
+    The frames lie in a temporary file, so that a long video takes no memory of its own.
+    """
+    with tempfile.TemporaryFile() as store:
+        if files[0].suffix.lower() in _VIDEO_SUFFIXES:
+            _write_video(files[0], size, store)
+        else:
+            images = (image for file in files for image in _images(file, size))
+            for image in itertools.islice(images, MAX_FRAMES + 1):
+                store.write(_square(image, size).tobytes())
+            store.flush()
+        frames = np.asarray(np.memmap(store, np.uint8, "r")).reshape(-1, size, size, 3)
+    if len(frames) > MAX_FRAMES:
+        raise InputError(
+            f"{files[0].parent if files[1:] else files[0]} has more than {MAX_FRAMES:,} frames. "
+            "Cut it into shorter parts, which can be a domain each."
+        )
+    return frames
 
 
 def _images_in(folder: Path) -> tuple[Path, ...]:
     try:
-        files = [
-            file
-            for file in folder.iterdir()
-            if file.suffix.lower() in _IMAGE_SUFFIXES and file.name[0] != "." and file.is_file()
-        ]
+        shown = [file for file in folder.iterdir() if file.name[0] != "." and file.is_file()]
     except OSError as error:
         raise InputError(f"Cannot read the folder {folder}: {error.strerror}.") from None
+    files = [file for file in shown if file.suffix.lower() in _IMAGE_SUFFIXES]
     if not files:
         raise InputError(f"The folder {folder} holds no image. Put PNG or JPEG files in it.")
-    return tuple(sorted(files, key=_natural_order)[:MAX_FRAMES])
+    converted = {file.stem for file in files}
+    for file in shown:
+        if file.suffix.lower() in _UNREAD_SUFFIXES and file.stem not in converted:
+            raise InputError(f"Cannot read the image {file}. Save it as PNG or JPEG, or remove it.")
+    return tuple(sorted(files, key=_natural_order))
 
 
 def _natural_order(file: Path) -> tuple[str, str]:
@@ -120,22 +135,18 @@ def _natural_order(file: Path) -> tuple[str, str]:
     return re.sub(r"\d+", lambda digits: digits[0].zfill(20), file.name.lower()), file.name
 
 
-def _image_frames(path: Path, size: int) -> Generator[Frames, None, None]:
-    with closing(_images(path, size)) as images:
-        yield from (_square(image, size) for image in images)
-
-
 def _images(path: Path, size: int) -> Generator[Image.Image, None, None]:
     with _decoding(path), Image.open(path, formats=_FORMATS) as image:
         _check_pixels(path, *image.size)
         image.draft(None, (4 * size, 4 * size))  # Lets JPEG skip most of its decoding.
-        # A camera's JPEG or TIFF may hold previews too. Those are not an animation.
-        animated = image.format in ("GIF", "PNG", "WEBP")
+        # A camera's JPEG or TIFF may hold previews too. Those are smaller, or are no animation.
+        animated, sides = image.format in ("GIF", "PNG", "WEBP", "TIFF"), image.size
         deep = ";16" in str(image.tile[0].args) if image.tile else False
         if deep and image.mode in ("RGB", "RGBA"):  # Pillow keeps their high bytes.
             _white(256 * np.asarray(image)[..., :3].astype(np.uint16), path)
         for frame in ImageSequence.Iterator(image) if animated else [image]:
-            yield _as_rgb(ImageOps.exif_transpose(frame), path)
+            if frame.size == sides:
+                yield _as_rgb(ImageOps.exif_transpose(frame), path)
 
 
 @contextmanager
@@ -154,7 +165,8 @@ def _decoding(path: Path) -> Iterator[None]:
         ) from None
 
 
-def _video_frames(path: Path, size: int) -> Generator[Frames, None, None]:
+def _write_video(path: Path, size: int, store: IO[bytes]) -> None:
+    """Write each frame once, as RGB bytes, whatever its timing."""
     try:
         import imageio_ffmpeg
     except ImportError:
@@ -162,22 +174,20 @@ def _video_frames(path: Path, size: int) -> Generator[Frames, None, None]:
             f"Reading the video {path} needs a codec. Run `pip install 'blockrl[video]'`, "
             "or give a folder of its frames."
         ) from None
-    shrink = f"crop='min(iw,ih)':'min(iw,ih)',scale={size}:{size}:flags=area"
-    stream = imageio_ffmpeg.read_frames(
-        str(path.resolve()),
-        input_params=["-protocol_whitelist", "file", "-max_pixels", str(MAX_PIXELS)],
-        output_params=["-vf", shrink, "-frames:v", str(MAX_FRAMES)],
-    )
-    try:
-        with closing(stream):
-            next(stream)  # The header.
-            for data in stream:
-                yield np.frombuffer(data, np.uint8).reshape(size, size, 3)
-    except (OSError, RuntimeError):
+    # The frames are retimed to one a second, or FFmpeg would drop and repeat some.
+    shrink = f"crop='min(iw,ih)':'min(iw,ih)',scale={size}:{size}:flags=area,setpts=N/TB"
+    command = [imageio_ffmpeg.get_ffmpeg_exe(), "-nostdin", "-v", "error"]
+    command += ["-protocol_whitelist", "file", "-max_pixels", str(MAX_PIXELS)]
+    command += ["-i", str(path.resolve()), "-vf", shrink, "-r", "1"]
+    command += ["-frames:v", str(MAX_FRAMES + 1), "-pix_fmt", "rgb24", "-f", "rawvideo", "-"]
+    done = subprocess.run(command, stdout=store, stderr=subprocess.PIPE, check=False)
+    # Of a cut or damaged file, FFmpeg decodes what it can, reports the rest, and exits with 0.
+    if done.returncode or done.stderr or not store.seek(0, 2):
+        cause = done.stderr.decode(errors="replace").partition("\n")[0].rpartition("] ")[2]
         raise InputError(
-            f"Cannot read the video {path}. Save it as MP4, with at most {MAX_PIXELS:,} pixels "
-            "a frame."
-        ) from None
+            f"Cannot read the video {path} to its end ({cause or 'no frames'}). Save it again "
+            f"as MP4, with at most {MAX_PIXELS:,} pixels a frame."
+        )
 
 
 def _check_pixels(path: Path, width: int, height: int) -> None:

@@ -3,6 +3,7 @@ import sys
 import zlib
 from pathlib import Path
 
+import av
 import imageio_ffmpeg
 import numpy as np
 import pytest
@@ -93,16 +94,44 @@ def test_a_folder_plays_in_natural_order_among_stray_files(tmp_path):
     assert read_frames(tmp_path, 48)[:, 0, 0, 0].tolist() == [10, 20, 30]
 
 
-def test_videos_and_animations_give_their_first_frames(tmp_path, monkeypatch):
-    monkeypatch.setattr(user_pictures, "MAX_FRAMES", 3)
+@pytest.mark.parametrize("name", ["clip: one.mp4", "folder/clip.gif", "folder", "clip.tif"])
+def test_every_frame_is_read_or_the_source_is_refused(tmp_path, monkeypatch, name):
     levels = [30, 120, 220, 70]
     video(tmp_path / "clip: one.mp4", levels)
     stills = [Image.new("L", (20, 20), level) for level in levels]
-    stills[0].save(tmp_path / "clip.gif", append_images=stills[1:], save_all=True)
+    (tmp_path / "folder").mkdir()
+    for file in ("folder/clip.gif", "clip.tif"):
+        stills[0].save(tmp_path / file, append_images=stills[1:], save_all=True)
 
-    for name in ("clip: one.mp4", "clip.gif"):
-        frames = read_frames(tmp_path / name, 48)
-        assert frames.mean(axis=(1, 2, 3)) == pytest.approx(levels[:3], abs=4)
+    assert read_frames(tmp_path / name, 48).mean(axis=(1, 2, 3)) == pytest.approx(levels, abs=4)
+    monkeypatch.setattr(user_pictures, "MAX_FRAMES", 3)
+    with pytest.raises(InputError, match="more than 3 frames"):
+        read_frames(tmp_path / name, 24)
+
+
+def test_a_long_video_of_uneven_pace_gives_each_frame_once_and_a_cut_one_is_refused(tmp_path):
+    with av.open(str(file := tmp_path / "clip.mkv"), "w") as container:
+        stream = container.add_stream("ffv1", rate=30, width=16, height=16, pix_fmt="gray")
+        for index in range(1200):
+            frame = av.VideoFrame.from_ndarray(np.full((16, 16), index % 250, np.uint8), "gray")
+            frame.pts = index + 5 * (index // 100)
+            container.mux(stream.encode(frame))
+        container.mux(stream.encode())
+
+    assert read_frames(file, 8)[:, 0, 0, 0] == pytest.approx(np.arange(1200) % 250, abs=1)
+    file.write_bytes(file.read_bytes()[: file.stat().st_size // 2])
+    with pytest.raises(InputError, match="to its end"):
+        read_frames(file, 8)
+
+
+def test_an_image_of_an_unread_format_is_refused_until_it_is_converted(tmp_path):
+    plain(tmp_path / "1.png", (9, 9, 9))
+    (tmp_path / "2.HEIC").touch()
+
+    with pytest.raises(InputError, match=r"2\.HEIC"):
+        read_frames(tmp_path, 8)
+    plain(tmp_path / "2.png", (9, 9, 9))
+    assert len(read_frames(tmp_path, 8)) == 2
 
 
 def test_a_video_without_its_codec_names_the_extra(tmp_path, monkeypatch):
