@@ -10,6 +10,7 @@ import gymnasium
 from blockrl.algorithms.core.settings import AlgoSettings, PresetName, Stop
 from blockrl.algorithms.plugins import import_plugins, plugin_modules
 from blockrl.algorithms.registry import find_algorithm
+from blockrl.envs.datasets.logs import fingerprinted
 from blockrl.envs.datasets.settings import NO_ENV, DataSettings
 from blockrl.envs.errors import InputError, suggest
 from blockrl.envs.loading import find_module
@@ -48,12 +49,13 @@ def resolve_problem(
     A `stop` with any limit in it replaces the preset's whole. Paths are relative to `folder`.
     The plug-ins that `algo` names are imported. Nothing that `env` names is, unless `complete` lets
     it be opened for the settings that only it can give, such as a MuJoCo scene's horizon.
+    That also takes a dataset's fingerprint, unless it has one.
     """
     folder = folder or Path.cwd()
     algo = {**algo, "module_dir": import_plugins(algo, folder)}
     env = _with_installed_task(env)
     if algo.get("data") is not None:
-        algo, env = _with_data(algo, env, folder)
+        algo, env = _with_data(algo, env, folder, complete)
     env_name = str(env["name"])
     algo_class, env_class = settings_classes(str(algo["name"]), env_name)
     env_settings = validate(env_class, {**env, "name": bundled_name(env_name) or env_name}, "env")
@@ -63,6 +65,8 @@ def resolve_problem(
     defaults = algo_class.preset_given(preset, env_settings, algo)
     settings = validate(algo_class, {**defaults.algo, **algo}, "algo")
     settings.check(env_settings)
+    if complete:
+        settings = settings.completed(env_settings)
     limits = validate(Stop, stop or {}, "stop")
     given = limits != Stop()
     return Problem(settings.budgeted(given), env_settings, seed, limits if given else defaults.stop)
@@ -86,12 +90,17 @@ def settings_classes(algo: str, env: str) -> tuple[type[AlgoSettings], type[EnvS
 
 
 def _with_data(
-    algo: Mapping[str, Any], env: Mapping[str, Any], folder: Path
+    algo: Mapping[str, Any], env: Mapping[str, Any], folder: Path, complete: bool
 ) -> tuple[Mapping[str, Any], Mapping[str, Any]]:
     """Return both sections. With no environment, it is the dataset that has the spaces."""
     if "data" not in find_algorithm(str(algo["name"])).settings().model_fields:
         raise InputError(f"data.path: {algo['name']} cannot learn from logs. Use pasf-grounded.")
     data = validate(DataSettings, algo["data"], "data").anchored(folder)
+    if complete and data.action_low and env["name"] != NO_ENV:
+        raise InputError("data.action_low: the environment gives the bounds. Leave both keys out.")
+    # `record` may be about to write the dataset.
+    if complete and data.path.exists() and not data.fingerprint:
+        data = fingerprinted(data, with_bounds=env["name"] == NO_ENV)
     return {**algo, "data": data}, {**env, "data": data} if env["name"] == NO_ENV else env
 
 

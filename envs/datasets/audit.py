@@ -6,7 +6,9 @@ from collections.abc import Sequence
 import numpy as np
 from PIL import Image
 
+from blockrl.envs.datasets.cameras import check_cameras
 from blockrl.envs.datasets.logs import Logs
+from blockrl.envs.errors import InputError
 from blockrl.envs.findings import Finding
 from blockrl.envs.goal.rollouts import Recording
 
@@ -19,7 +21,8 @@ _VISIBLE = 20
 _LEAST_MOVED = 0.02
 _LEAST_VARIETY = 0.15
 _LEAST_SPREAD = 0.05
-_WIDER = 1.1
+_MOST_GLITCHES = 0.05
+"""A share of the steps."""
 _STEADY = 0.97
 _MORE = "Record play that moves every axis both ways, all over the workspace."
 
@@ -43,9 +46,12 @@ def logs_sheet(logs: Logs) -> bytes:
 
 
 def audit(logs: Logs) -> list[Finding]:
-    """Return what was read and found. A fault in a file is raised."""
-    logs.dataset.verify(logs.names)
-    lengths, task_spec, recordings = logs.dataset.lengths, logs.task_spec, sample(logs)
+    """Read every step that training may read, and return what was found. A fault is raised."""
+    logs.dataset.verify(logs.cameras + logs.proprio)
+    left_out = _beyond_bounds(logs)
+    check_cameras(logs)
+    lengths = [steps for steps in logs.dataset.lengths if steps]
+    task_spec, recordings = logs.task_spec, sample(logs)
     bounds = ", ".join(
         f"{low:.3g} to {high:.3g}"
         for low, high in zip(task_spec.action_low, task_spec.action_high, strict=True)
@@ -57,11 +63,32 @@ def audit(logs: Logs) -> list[Finding]:
         f"{', '.join(logs.cameras + logs.proprio)}, and acts from {bounds}.",
     )
     warnings = [*_amount(lengths), *_actions(recordings), *_pictures(recordings)]
-    own = np.array([task_spec.action_low, task_spec.action_high])
-    if (np.ptp(logs.action_bounds, axis=0) > _WIDER * np.ptp(own, axis=0)).any():
-        text = "The recorded actions go beyond the environment's bounds, and are clipped to them."
-        warnings.append(Finding("warning", text, "Check that both have the same units."))
-    return [read, *(warnings or [Finding("ok", "The play uses every axis, and episodes differ.")])]
+    sound = Finding("ok", "The play uses every axis, and episodes differ.")
+    return [read, *left_out, *(warnings or [sound])]
+
+
+def _beyond_bounds(logs: Logs) -> list[Finding]:
+    """A few such steps are glitches, and are left out. Many mean that the bounds are wrong."""
+    masks = [logs.beyond_bounds(episode) for episode in range(len(logs.actions))]
+    count, total = sum(int(mask.any(1).sum()) for mask in masks), sum(map(len, masks))
+    if not count:
+        return []
+    episode = max(range(len(masks)), key=lambda at: masks[at].sum())
+    step, axis = np.argwhere(masks[episode])[0]
+    low, high = logs.task_spec.action_low[axis], logs.task_spec.action_high[axis]
+    text = (
+        f"{count:,} of {total:,} steps have an action beyond the policy's bounds, such as "
+        f"{logs.actions[episode][step, axis]:.4g} on axis {axis}, which runs from {low:.4g} to "
+        f"{high:.4g}, at frame {step} of {logs.dataset.where(episode)}."
+    )
+    remedy = (
+        "Give the environment the dataset's units and bounds, or train without it."
+        if logs.task_spec.playable
+        else "If they are meant, give wider bounds in data.action_low and data.action_high."
+    )
+    if count > _MOST_GLITCHES * total:
+        raise InputError(f"data.path: {text} {remedy} To leave episodes out, set data.skip.")
+    return [Finding("warning", f"{text} They are left out, as glitches.", remedy, hinders=False)]
 
 
 def _amount(lengths: Sequence[int]) -> list[Finding]:
@@ -70,7 +97,7 @@ def _amount(lengths: Sequence[int]) -> list[Finding]:
         text = f"The play covers too little: it has {sum(lengths):,} steps."
         found.append(Finding("warning", text, "A hand alone needs about 10,000, an object 40,000."))
     if (usual := int(np.median(lengths))) < _SHORTEST:
-        text = f"Most episodes have {usual} steps or fewer, and are padded with standing still."
+        text = f"Most episodes have {usual} steps or fewer, and leave much of the buffer empty."
         found.append(Finding("warning", text, f"Set algo.aligned_length={max(usual, 1)}."))
     return found
 

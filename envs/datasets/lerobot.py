@@ -3,8 +3,9 @@
 import functools
 import io
 import json
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+import math
+import re
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -15,112 +16,107 @@ from numpy.typing import NDArray
 from PIL import Image
 from pyarrow import parquet
 
-from blockrl.envs.datasets import video
-from blockrl.envs.datasets.contract import Columns
-from blockrl.envs.errors import InputError
+from blockrl.envs.datasets.contract import Dataset, reading
+from blockrl.envs.datasets.video import Videos
+from blockrl.envs.errors import InputError, suggest
+from blockrl.envs.goal.scaling import image_sides
 
-_ACTION = "action"
 _NUMBERS = ("float", "int", "uint")
+_BOOKKEEPING = re.compile(r"timestamp|(\w+_)?index|next\..*")
 
 
-class LeRobotDataset:
-    """`folder` holds `meta/info.json`."""
+class LeRobotDataset(Dataset):
+    """`folder` holds `meta/info.json`, and `actions` names a feature."""
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, actions: str | None) -> None:
         self._folder = folder
-        with _reading(folder / "meta" / "info.json"):
+        with reading(folder / "meta" / "info.json"):
             self._info = json.loads((folder / "meta" / "info.json").read_bytes())
             version, self._period = str(self._info["codebase_version"]), 1 / self._info["fps"]
             if not version.startswith(("v2.", "v3.")):
                 raise InputError(f"it is of LeRobot {version}. Convert it to version 2.1 or 3")
-            self._kinds = {name: at["dtype"] for name, at in self._info["features"].items()}
-            if _ACTION not in self._kinds:
-                raise InputError(f"it has no feature {_ACTION!r}")
-            self.space = Dict(dict(self._observed()))
-        self.format, self._packed = f"LeRobot {version}", version.startswith("v3.")
-        with _reading(folder / "meta" / ("episodes" if self._packed else "episodes.jsonl")):
+            self._features = features = self._info["features"]
+            self._action = actions or ("action" if "action" in features else "actions")
+            if self._action not in features:
+                raise InputError(
+                    f"it has no feature {actions or 'action'!r}. Name that of the actions in "
+                    f"data.actions. {suggest(self._action, list(features))}"
+                )
+            space, axes = Dict(list(self._observed())), self._width(self._action)
+        self._packed = version.startswith("v3.")
+        with reading(folder / "meta" / ("episodes" if self._packed else "episodes.jsonl")):
             self._episodes = sorted(self._listed(), key=lambda episode: episode["episode_index"])
-            self.lengths = [max(int(episode["length"]) - 1, 0) for episode in self._episodes]
-        self._numbers = functools.lru_cache(maxsize=8)(_numbers)
+            frames = {int(at["episode_index"]): int(at["length"]) for at in self._episodes}
+            self._check_totals(frames)
+        lengths = {number: max(count - 1, 0) for number, count in frames.items()}
+        unbounded = np.full((2, axes), [[-np.inf], [np.inf]], np.float32)
+        super().__init__(f"LeRobot {version}", space, lengths, unbounded)
+        self._table, self._videos = functools.lru_cache(maxsize=8)(_Table), Videos()
+        self._homes: dict[int, Path] = {}
 
     def where(self, episode: int) -> str:
         """Return its file and its number, for a message."""
-        return f"{self._table(episode)}, episode {self._episodes[episode]['episode_index']}"
+        number = self.numbers[episode]
+        return f"{self._homes.get(number) or self._file(episode, 'data')}, episode {number}"
 
-    def action_bounds(self, relative_to: str | None) -> NDArray[Any]:
-        """Return the least and the greatest that were recorded."""
-        extremes = []
-        for episode in range(len(self.lengths)):
-            with _reading(self.where(episode)):
-                offsets = self._vectors(episode, _ACTION)
-                offsets = offsets - self._vectors(episode, relative_to) if relative_to else offsets
-            extremes += [offsets.min(0), offsets.max(0)] if len(offsets) else []
-        return np.array([np.nanmin(extremes, 0), np.nanmax(extremes, 0)])
+    def axis_names(self, name: str | None) -> list[str]:
+        """Return the feature's `names`, which may be grouped, if there is one for each number."""
+        name = name or self._action
+        names = self._features[name].get("names") or []
+        if isinstance(names, dict):
+            numbered = all(isinstance(value, int) for value in names.values())
+            names = sorted(names, key=names.__getitem__) if numbered else list(names.values())
+        flat = [str(one) for part in names for one in (part if isinstance(part, list) else [part])]
+        return flat if len(set(flat)) == len(flat) == self._width(name) else []
 
-    def verify(self, names: Sequence[str]) -> None:
-        """Count every episode's rows and frames."""
-        times = functools.lru_cache(maxsize=8)(video.frame_times)
-        for episode, listed in enumerate(self._episodes):
-            with _reading(self.where(episode)):
-                for name in (_ACTION, *names):
-                    if self._kinds[name] == "image":
-                        _require(self._table(episode), name)
-                    elif self._kinds[name] != "video":
-                        self._vectors(episode, name)
-                    else:
-                        file, first, end = self._video(episode, name)
-                        edges = np.array([first, end]) - self._period / 2
-                        count = np.diff(np.searchsorted(times(file), edges)).item()
-                        if count != listed["length"]:
-                            raise InputError(
-                                f"the video {file} has {count} frames for its "
-                                f"{listed['length']} actions"
-                            )
+    def _vectors(self, episode: int, name: str | None) -> NDArray[Any]:
+        table, rows = self._rows(episode, name or self._action)
+        return table.numbers(name or self._action, rows if name else rows[:-1])
 
-    def read(
-        self, episode: int, names: Sequence[str], start: int, stop: int
-    ) -> tuple[Columns, NDArray[Any]]:
-        """Return the frames from `start` to `stop`, both included, and the actions between."""
-        with _reading(self.where(episode)):
-            actions = self._vectors(episode, _ACTION)[start:stop]
-        return {name: self._column(episode, name, start, stop + 1) for name in names}, actions
-
-    def _column(self, episode: int, name: str, start: int, end: int) -> Iterator[NDArray[Any]]:
-        with _reading(self.where(episode)):
-            if self._kinds[name] == "video":
-                file, first, _ = self._video(episode, name)
-                first += start * self._period
-                yield from video.frames(file, first, end - start, self._period)
-            elif self._kinds[name] == "image":
-                own = [("episode_index", "=", self._episodes[episode]["episode_index"])]
-                table = parquet.read_table(self._table(episode), columns=[name], filters=own)
-                for cell in table[name][start:end]:
-                    yield np.asarray(Image.open(io.BytesIO(cell["bytes"].as_py())).convert("RGB"))
-            else:
-                yield from self._vectors(episode, name)[start:end]
-
-    def _vectors(self, episode: int, name: str) -> NDArray[Any]:
-        listed, file = self._episodes[episode], self._table(episode)
-        own = self._numbers(file, "episode_index").to_numpy() == listed["episode_index"]
-        cells = self._numbers(file, name).filter(own).drop_null()
-        if len(cells) != listed["length"]:
-            raise InputError(f"it has {len(cells)} rows of {name!r} for {listed['length']} frames")
-        shape = (len(cells), int(np.prod(self._info["features"][name]["shape"])))
-        return np.array(cells.to_pylist(), np.float32).reshape(shape)
-
-    def _table(self, episode: int) -> Path:
-        return self._file("data_path", self._episodes[episode], "data")
-
-    def _video(self, episode: int, name: str) -> tuple[Path, float, float]:
-        """Return the file, and the seconds at which the episode begins and ends in it."""
-        listed, part = self._episodes[episode], f"videos/{name}"
-        file = self._file("video_path", listed, part, video_key=name)
+    def _images(self, episode: int, name: str, start: int, stop: int) -> Iterator[NDArray[Any]]:
+        table, rows = self._rows(episode, name)
+        if self._features[name]["dtype"] == "image":
+            yield from (_decoded(table.cell(name, row)) for row in rows[start : stop + 1])
+            return
+        # As in LeRobot, frames are found by their times, and a video may hold others too.
+        times = np.arange(len(rows)) * self._period
+        if "timestamp" in table.names:
+            times = table.numbers("timestamp", rows).ravel().astype(np.float64)
+        file, tolerance = self._file(episode, f"videos/{name}"), self._period / 4
         if self._packed:
-            return file, listed[f"{part}/from_timestamp"], listed[f"{part}/to_timestamp"]
-        return file, 0.0, np.inf
+            first, end = (
+                self._episodes[episode][f"videos/{name}/{edge}_timestamp"]
+                for edge in ("from", "to")
+            )
+            if (times := first + times)[-1] > end - tolerance:
+                count = round((end - first) / self._period)
+                raise InputError(f"the video {file} has {count} frames for its {len(rows)} actions")
+        yield from self._videos.frames(file, times[start : stop + 1], tolerance)
 
-    def _file(self, template: str, listed: dict[str, Any], part: str, **fields: Any) -> Path:
-        with _reading(self._folder / "meta"):
+    def _rows(self, episode: int, name: str) -> tuple["_Table", NDArray[np.int64]]:
+        """Return the episode's file, and its rows there in the order of their frames."""
+        number, frames = self.numbers[episode], self._episodes[episode]["length"]
+        table = self._table(self._homes.get(number) or self._file(episode, "data"))
+        if self._packed and number not in table.rows and not self._homes:
+            # LeRobot's converter, up to 0.4.4, named the previous file at each file's start.
+            for file in sorted(self._folder.glob(re.sub(r"{.*?}", "*", self._info["data_path"]))):
+                self._homes.update(dict.fromkeys(self._table(file).rows, file))
+            table = self._table(self._homes[number]) if number in self._homes else table
+        rows = table.rows.get(number, np.zeros(0, np.int64))
+        if len(rows) != frames:
+            raise InputError(f"it has {len(rows)} rows of {name!r} for {frames} frames")
+        if len(gaps := np.flatnonzero(np.diff(order := table.order[rows]) != 1)):
+            raise InputError(
+                f"its frame_index goes from {order[gaps[0]]} to {order[gaps[0] + 1]}. Mend it, or "
+                f"set data.skip={number}"
+            )
+        return table, rows
+
+    def _file(self, episode: int, part: str) -> Path:
+        """Return the file that the index names for `data`, or for `videos/KEY`."""
+        listed, template = self._episodes[episode], "data_path" if part == "data" else "video_path"
+        fields = {"video_key": part.removeprefix("videos/")}
+        with reading(self._folder / "meta"):
             if self._packed:
                 fields |= {key: listed[f"{part}/{key}"] for key in ("chunk_index", "file_index")}
             else:
@@ -135,35 +131,87 @@ class LeRobotDataset:
         if not self._packed:
             lines = (self._folder / "meta" / "episodes.jsonl").read_bytes().splitlines()
             yield from map(json.loads, filter(bytes.strip, lines))
+            return
         for file in (self._folder / "meta" / "episodes").glob("*/[!.]*.parquet"):
             names = [n for n in parquet.read_schema(file).names if not n.startswith("stats/")]
             yield from parquet.read_table(file, columns=names).to_pylist()
 
+    def _check_totals(self, frames: dict[int, int]) -> None:
+        if len(frames) != len(self._episodes):
+            raise InputError("it lists an episode twice. Keep one entry for each")
+        for what, listed in (("episodes", len(frames)), ("frames", sum(frames.values()))):
+            if (declared := self._info.get(f"total_{what}", listed)) != listed:
+                raise InputError(
+                    f"it lists {listed} {what}, but info.json declares {declared}. Copy the "
+                    f"dataset again if it is incomplete, or else correct total_{what}"
+                )
+
+    def _width(self, name: str) -> int:
+        return math.prod(self._features[name]["shape"])
+
     def _observed(self) -> Iterator[tuple[str, Box]]:
-        for name, feature in self._info["features"].items():
-            shape = tuple(feature["shape"])
+        """Yield the features that a policy can read, which depth maps are not."""
+        for name, feature in self._features.items():
+            details = feature.get("info") or feature.get("video_info") or {}
+            depth = any(on for key, on in (feature | details).items() if "is_depth_map" in key)
             if feature["dtype"] in ("video", "image"):
-                sides = shape[:2] if shape[2] <= 4 else shape[1:]
-                yield name, Box(0, 255, (*sides, 3), np.uint8)
-            elif name.startswith("observation") and feature["dtype"].startswith(_NUMBERS):
-                yield name, Box(-np.inf, np.inf, (int(np.prod(shape)),), np.float32)
+                if (sides := image_sides(tuple(feature["shape"]))) and not depth:
+                    yield name, Box(0, 255, (*sides, 3), np.uint8)
+            elif feature["dtype"].startswith(_NUMBERS) and not (
+                name == self._action or _BOOKKEEPING.fullmatch(name)
+            ):
+                yield name, Box(-np.inf, np.inf, (self._width(name),), np.float32)
 
 
-def _require(file: Path, name: str) -> None:
-    if name not in parquet.read_schema(file).names:
-        raise InputError(f"it has no column {name!r}")
+class _Table:
+    """A data file, which may hold thousands of episodes. Each column is read once."""
+
+    def __init__(self, file: Path) -> None:
+        self._file = parquet.ParquetFile(file)
+        self.names = self._file.schema_arrow.names
+        self._columns: dict[str, pa.Array] = {}
+        self._group: tuple[tuple[str, int], Any] = (("", 0), None)
+        groups = map(self._file.metadata.row_group, range(self._file.num_row_groups))
+        self._starts = np.cumsum([0, *(group.num_rows for group in groups)])
+        episodes = self._column("episode_index").to_numpy(zero_copy_only=False)
+        self.order = np.arange(len(episodes))
+        """Each row's frame_index."""
+        if "frame_index" in self.names:
+            self.order = self._column("frame_index").to_numpy(zero_copy_only=False)
+        ordered = np.lexsort((self.order, episodes))
+        numbers, firsts = np.unique(episodes[ordered], return_index=True)
+        self.rows = dict(zip(numbers.tolist(), np.split(ordered, firsts[1:]), strict=False))
+        """Each episode's, in the order of its frames."""
+
+    def numbers(self, name: str, rows: NDArray[np.int64]) -> NDArray[Any]:
+        """Return some rows of a column. An empty cell gives NaN."""
+        cells = self._column(name).take(rows).to_pylist()
+        if len({np.shape(cell) for cell in cells}) > 1:
+            raise InputError(f"some rows of {name!r} are empty, or have another length")
+        return np.array(cells, np.float64)
+
+    def cell(self, name: str, row: int) -> Any:
+        """Return one cell of a column that may be too large to hold whole."""
+        group = int(np.searchsorted(self._starts, row, "right")) - 1
+        if self._group[0] != (name, group):
+            self._require(name)
+            self._group = (name, group), self._file.read_row_group(group, [name]).column(0)
+        return self._group[1][row - self._starts[group]].as_py()
+
+    def _column(self, name: str) -> pa.Array:
+        if name not in self._columns:
+            self._require(name)
+            self._columns[name] = self._file.read([name]).column(0).combine_chunks()
+        return self._columns[name]
+
+    def _require(self, name: str) -> None:
+        if name not in self.names:
+            raise InputError(f"it has no column {name!r}")
 
 
-def _numbers(file: Path, name: str) -> pa.ChunkedArray:
-    _require(file, name)
-    return parquet.read_table(file, columns=[name])[name]
-
-
-@contextmanager
-def _reading(where: Path | str) -> Iterator[None]:
-    try:
-        yield
-    except KeyError as error:
-        raise InputError(f"Cannot read {where}: {error} is missing.") from None
-    except (OSError, ValueError, TypeError, IndexError, AttributeError, ZeroDivisionError) as error:
-        raise InputError(f"Cannot read {where}: {str(error).rstrip('.')}.") from None
+def _decoded(cell: dict[str, Any]) -> NDArray[Any]:
+    """Return RGB bytes, or floats from 0 to 1 for deep greys, which Pillow would clip at 255."""
+    image = Image.open(io.BytesIO(cell["bytes"]))
+    if image.mode.startswith(("I", "F")):
+        return np.asarray(image) / (1 if image.mode == "F" else 65535)
+    return np.asarray(image.convert("RGB"))

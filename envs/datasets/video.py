@@ -1,43 +1,49 @@
 """Frames of a video by their times, with PyAV."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+import functools
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
 import av
-import numpy as np
 from numpy.typing import NDArray
 
 from blockrl.envs.errors import InputError
 
 
-def frame_times(path: Path) -> NDArray[np.float64]:
-    """Return the second of every frame that is whole, in order. Nothing is decoded."""
-    with _opened(path) as (container, stream):
-        whole = (p.pts for p in container.demux(stream) if p.size and not p.is_corrupt)
-        return np.sort(np.fromiter(whole, np.float64)) * float(stream.time_base)
+class Videos:
+    """Keeps the last few files open, since opening one reads the index of all its episodes."""
 
+    def __init__(self) -> None:
+        self._open = functools.lru_cache(maxsize=8)(_open)
 
-def frames(path: Path, first: float, count: int, period: float) -> Iterator[NDArray[Any]]:
-    """Yield so many frames as RGB, from the one at the second `first` on."""
-    with _opened(path) as (container, stream):
-        container.seek(int(first / stream.time_base), stream=stream)
-        for frame in container.decode(stream):
-            if frame.time > first - period / 2:
-                yield frame.to_ndarray(format="rgb24")
-                if not (count := count - 1):
-                    return
-    raise InputError(f"the video {path} ends {count} frames too soon")
-
-
-@contextmanager
-def _opened(path: Path) -> Iterator[tuple[Any, Any]]:
-    try:
-        with av.open(str(path), format="mp4") as container:
+    def frames(
+        self, path: Path, times: Iterable[float], tolerance: float
+    ) -> Iterator[NDArray[Any]]:
+        """Yield the frame at each of some rising times, in seconds from the start, as RGB."""
+        try:
+            container, decoded = self._open(path), None
             stream = container.streams.video[0]
-            stream.thread_count = 1
-            yield container, stream
-    except (av.FFmpegError, IndexError) as error:
-        cause = getattr(error, "strerror", "It has no pictures")
-        raise InputError(f"the video {path} is missing, cut short or damaged ({cause})") from None
+            for time in times:
+                at = time + float((stream.start_time or 0) * stream.time_base)
+                if decoded is None:
+                    container.seek(int((at + tolerance) / stream.time_base), stream=stream)
+                    decoded = container.decode(stream)
+                frame = next((frame for frame in decoded if frame.time > at - tolerance), None)
+                if frame is None or frame.time > at + tolerance or frame.is_corrupt:
+                    raise InputError(f"the video {path} has no whole frame at {time:.3f} s")
+                yield frame.to_ndarray(format="rgb24")
+        except (av.FFmpegError, IndexError) as error:
+            cause = getattr(error, "strerror", "It has no pictures")
+            raise InputError(
+                f"the video {path} is missing, cut short or damaged ({cause})"
+            ) from None
+
+
+def _open(path: Path) -> Any:
+    container = av.open(str(path), format="mp4")
+    stream = container.streams.video[0]
+    stream.thread_count = 1
+    # By default a decoder paints over a damaged frame, and says nothing.
+    stream.codec_context.options = {"err_detect": "explode"}
+    return container
