@@ -1,7 +1,8 @@
 """`blockrl record`: play in an environment, and write the episodes as a Minari dataset."""
 
-from collections.abc import Iterator
-from contextlib import closing
+import copy
+from collections.abc import Callable, Generator
+from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -18,13 +19,14 @@ from blockrl.algorithms.goal.collector import draw_seeds
 from blockrl.algorithms.goal.policy import GoalPolicy
 from blockrl.envs import adapter
 from blockrl.envs.errors import InputError
-from blockrl.envs.goal.contract import GoalTask, GoalTaskSpec
-from blockrl.envs.goal.rollouts import play
+from blockrl.envs.goal.contract import GoalEpisodes, GoalTask, GoalTaskSpec
+from blockrl.envs.goal.rollouts import Actions, Behaviour, Controller, play
 from blockrl.envs.goal.scaling import scale_actions
 from blockrl.envs.loading import UserEnvSettings, load_extra
 from blockrl.envs.registry import ENVIRONMENTS
 from blockrl.envs.settings import EnvSettings
 from blockrl.platform.display import Display
+from blockrl.platform.interrupts import catching_signals
 from blockrl.platform.runs.policy_files import read_run_policy
 from blockrl.platform.runs.storage import Storage
 
@@ -36,6 +38,7 @@ class Played(NamedTuple):
     actions: Any
     rewards: Any
     terminated: bool
+    truncated: bool = False
 
 
 def player(storage: Storage) -> Policy:
@@ -52,17 +55,32 @@ def record(
     problem.env.check()
     problem.env.check_machine()
     rng, steps, writer = stream((problem.seed, "record")), 0, None
-    with problem.env.opened() as task, closing(display):
+    farewell = f"Stopped. The episodes that ended are in {folder}."
+    with ExitStack() as stack:
+        interrupts = stack.enter_context(catching_signals(display.say, farewell))
+
+        def check_signals() -> None:
+            """Raise again what a bare `except`, or a finaliser in h5py, has swallowed."""
+            if interrupts.signalled:
+                raise KeyboardInterrupt
+
+        task = stack.enter_context(problem.env.opened())
+        stack.callback(display.close)
         goal = problem.env.kind == "goal"
         spaces = _goal_spaces(task.task_spec) if goal else task.task_spec.spaces()
         playing = _goal_episodes if goal else _discrete_episodes
-        for done, episode in enumerate(playing(problem, task, policy, rng, episodes), 1):
+        played = stack.enter_context(
+            closing(playing(problem, task, policy, rng, episodes, check_signals))
+        )
+        for done, episode in enumerate(played, 1):
             if writer is None:
                 folder.mkdir(parents=True, exist_ok=True)
                 writer = writer_class(folder, spaces, "policy" if policy else "random play")
+                stack.callback(writer.close)
             writer.add(*episode)
             steps += len(episode.actions)
             display.update(done / episodes, f"{done:,} episodes")
+            check_signals()
     return steps
 
 
@@ -76,8 +94,13 @@ def _goal_spaces(task_spec: GoalTaskSpec) -> tuple[Dict, Box]:
 
 
 def _goal_episodes(
-    problem: Problem, task: GoalTask, policy: Policy | None, rng: np.random.Generator, count: int
-) -> Iterator[Played]:
+    problem: Problem,
+    task: GoalTask,
+    policy: Policy | None,
+    rng: np.random.Generator,
+    count: int,
+    before_step: Callable[[], None],
+) -> Generator[Played, None, None]:
     task_spec, layout = task.task_spec, task.task_spec.layout
     if policy is not None:
         if not isinstance(policy, GoalPolicy):
@@ -87,6 +110,7 @@ def _goal_episodes(
     for seed in draw_seeds(rng, count):
         hold = getattr(problem.algo, "warmup_hold", 1)
         behaviour = towards(policy, 1) if policy else at_random(rng, task_spec, 1, hold)
+        behaviour = _preceded(behaviour, before_step)
         with torch.no_grad():
             rollout = play(
                 task, task_spec.domains["train"][0], [seed], behaviour, task_spec.horizon
@@ -98,30 +122,56 @@ def _goal_episodes(
         ):
             observations[entry.name] = values.reshape(-1, *entry.shape)
         actions = scale_actions(rollout.actions[0], task_spec.action_low, task_spec.action_high)
-        yield Played(observations, actions, -rollout.distances[0], terminated=False)
+        yield Played(observations, actions, -rollout.distances[0], bool(rollout.terminated[0]))
+
+
+def _preceded(behaviour: Behaviour, before_step: Callable[[], None]) -> Behaviour:
+    def begin(rows: slice, episodes: GoalEpisodes) -> Controller:
+        control = behaviour(rows, episodes)
+
+        def act(step: int) -> Actions:
+            before_step()
+            return control(step)
+
+        return act
+
+    return begin
 
 
 def _discrete_episodes(
-    problem: Problem, task: Any, policy: Policy | None, rng: np.random.Generator, count: int
-) -> Iterator[Played]:
+    problem: Problem,
+    task: Any,
+    policy: Policy | None,
+    rng: np.random.Generator,
+    count: int,
+    before_step: Callable[[], None],
+) -> Generator[Played, None, None]:
     if isinstance(policy, GoalPolicy):
         raise InputError("--policy is of a goal task, and this is a discrete task.")
     with _gymnasium_env(problem.env) as env:
         env.action_space.seed(int(rng.integers(2**31)))
         for seed in draw_seeds(rng, count):
-            observations, rewards = [adapter.reset(env, seed=seed)[0]], []
+            # An environment may return the same array at every step.
+            observations, rewards = [copy.deepcopy(adapter.reset(env, seed=seed)[0])], []
             actions: list[Any] = []
             terminated = truncated = False
             if policy:
                 policy.reset()
             while not (terminated or truncated or len(actions) == task.task_spec.simulator.horizon):
+                before_step()
                 actions.append(
                     policy.act(observations[-1]) if policy else env.action_space.sample()
                 )
                 observation, reward, terminated, truncated, _ = adapter.step(env, actions[-1])
-                observations.append(observation)
+                observations.append(copy.deepcopy(observation))
                 rewards.append(float(reward))
-            yield Played(_stacked(observations), np.array(actions), np.array(rewards), terminated)
+            yield Played(
+                _stacked(observations),
+                np.array(actions),
+                np.array(rewards),
+                bool(terminated),
+                bool(truncated),
+            )
 
 
 def _gymnasium_env(settings: EnvSettings) -> adapter.Env:
