@@ -12,6 +12,11 @@ from blockrl.envs.discrete.planning import repeated_action_values, robust_value
 LEARNED = 0.9
 """A policy has learned if it leaves less than this share of each baseline's way to the best."""
 
+_BASELINES = {
+    "do_nothing": "doing nothing",
+    "random": "random play",
+    "constant": "the best constant action",
+}
 _TOO_FAST = 10
 _RATES = ("lr", "learning_rate")
 _OTHERWISE = {
@@ -55,12 +60,16 @@ def judge(
 
 
 def _goal_shortfall(score: Score, split: str) -> str | None:
-    for key, baseline in (("do_nothing", "doing nothing"), ("random", "random play")):
-        if score.get(split) is not None and score[split] >= LEARNED * score.get(key, math.inf):
-            return (
-                f"in the {split} domains it ends {score[split]:.3g} from the goal, little or no "
-                f"better than {baseline} at {score[key]:.3g}"
-            )
+    found, margin = score.get(split), 2 * score.get("standard_error", 0)
+    for key, baseline in _BASELINES.items():
+        value = score.get(key, math.inf)
+        if found is not None and found >= min(LEARNED * value, value - margin):
+            if "held_out" in score and not score.get("domains"):
+                result = f"its heading error on held-out episodes is {found:.3g}"
+            else:
+                result = f"in the {split} domains it ends {found:.3g} from the goal"
+            luck = ", given the noise of so few episodes" * (found < LEARNED * value)
+            return f"{result}, little or no better than {baseline} at {value:.3g}{luck}"
     return None
 
 

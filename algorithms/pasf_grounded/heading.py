@@ -1,9 +1,9 @@
 """Score a policy on recorded episodes: shown a later frame, does it head the way that they went?
 
-    error = 1 − Σ ‖A‖·cos(a, A) / Σ ‖A‖
+    error = Σ ‖A‖·(1 − cos(a, A)) / Σ ‖A‖·(1 − cos(Σ A, A))
 
-a is the policy's action, and A the sum of the recorded ones up to that frame. Doing nothing and
-random play both score 1.
+a is the policy's action, and A the sum of the recorded ones up to that frame. The divisor is the
+error of the best constant action, so a policy that ignores what it sees scores 1 or more.
 """
 
 import numpy as np
@@ -23,11 +23,17 @@ from blockrl.envs.scenes.looks import LOOKS
 _AHEAD = 4
 _TIMID = 0.25
 """An action shorter than this gets credit in proportion."""
+_FLOOR = 1e-3
+"""Keeps the divisor above 0 where all actions point one way."""
 _MATTED = 400
 
 
 def heading_errors(policy: GoalPolicy, batch: Arrays, still: Actions) -> Arrays:
-    """Return the error as `recorded`, and `pasted` over the validation looks' pictures."""
+    """Return the error as `recorded`, and `pasted` over the validation looks' pictures.
+
+    With them come the errors of the baselines `do_nothing`, `random` and `constant` on the same
+    steps, and the `standard_error` of the first's lead over the last.
+    """
     frames = torch.tensor(batch["frames"])
     matte = StillMatte(policy.layout.frame_shape)
     matte.fit(evenly(frames.flatten(0, 1), _MATTED)[None])
@@ -35,27 +41,42 @@ def heading_errors(policy: GoalPolicy, batch: Arrays, still: Actions) -> Arrays:
     for index, film in enumerate(frames):
         colours, opacity = matte(film[None]).float().split(3, dim=-1)
         pasted.append((colours + (1 - opacity / 255) * scenery[index % len(scenery)]).byte())
-    actions, proprio = torch.tensor(batch["actions"]), torch.tensor(batch["proprio"])
-    return {
-        name: _error(policy, films, proprio, actions, torch.tensor(still))
-        for name, films in (("recorded", frames), ("pasted", torch.stack(pasted)))
+    moves, proprio = torch.tensor(batch["actions"] - still), torch.tensor(batch["proprio"])
+    real = torch.arange(moves.shape[1]) < torch.tensor(batch["lengths"])[:, None]
+    ahead = min(_AHEAD, moves.shape[1])
+    # After an episode's end, its last frame is the goal and no action is added.
+    sums = (moves * real[..., None]).unfold(1, ahead, 1).sum(-1)
+    rng = np.random.default_rng(0)
+    headings = {
+        "recorded": _actions(policy, frames, proprio, ahead) - torch.tensor(still),
+        "pasted": _actions(policy, torch.stack(pasted), proprio, ahead) - torch.tensor(still),
+        "do_nothing": torch.zeros_like(sums),
+        "random": torch.tensor(rng.uniform(-1, 1, sums.shape) - still),
+        "constant": functional.normalize(sums.sum((0, 1)), dim=0),
     }
+    errors = {name: _errors(taken, sums) for name, taken in headings.items()}
+    scale, leads = float(errors["constant"].sum()), errors["constant"] - errors["recorded"]
+    # Errors are alike within a window, so the windows are the samples.
+    spread = leads.std() * len(leads) ** 0.5 if len(leads) > 1 else leads.abs().sum()
+    found = {name: float(error.sum()) / scale for name, error in errors.items()}
+    return found | {"standard_error": float(spread) / scale}
 
 
-def _error(
-    policy: GoalPolicy, films: Tensor, proprio: Tensor, actions: Tensor, still: Tensor
-) -> float:
-    ahead = min(_AHEAD, actions.shape[1])
-    sums = (actions - still).unfold(1, ahead, 1).sum(-1)
-    now = torch.arange(sums.shape[1])
+def _errors(taken: Tensor, sums: Tensor) -> Tensor:
+    """Return each window's Σ ‖A‖·(1 − cos(a, A)), which is never quite 0."""
+    agreed = (functional.normalize(taken, dim=-1, eps=_TIMID) * sums).sum(-1)
+    return ((1 + _FLOOR) * sums.norm(dim=-1) - agreed).sum(1).clamp(min=1e-9)
+
+
+def _actions(policy: GoalPolicy, films: Tensor, proprio: Tensor, ahead: int) -> Tensor:
+    now = torch.arange(films.shape[1] - ahead)
     stacked = (now[:, None] - torch.arange(policy.layout.frames)).clamp(min=0)
     rows, taken = torch.tensor(policy.layout.goal_rows())[:, None, None], []
     for film, readings in zip(films, proprio, strict=True):
         latents = policy.encoder(film)
         goals = latents if rows.all() else policy.encoder(film * rows)
         taken.append(policy.actor(policy.states(latents[stacked], goals[ahead:], readings[now])))
-    agreed = (functional.normalize(torch.stack(taken) - still, dim=-1, eps=_TIMID) * sums).sum()
-    return 1 - float(agreed / sums.norm(dim=-1).sum().clamp(min=1e-9))
+    return torch.stack(taken)
 
 
 def _scenery(policy: GoalPolicy) -> Tensor:

@@ -6,6 +6,9 @@ from blockrl.algorithms.goal import diagnostics, scoring
 from blockrl.algorithms.goal.sampling import GoalWorkers
 from blockrl.algorithms.pasf_grounded.collector import GroundedCollector
 
+_OWN = ("recorded", "pasted")
+"""The policy's errors, of all that `heading_errors` returns."""
+
 
 def evaluate(evaluator: scoring.GoalEvaluator, episodes: int | None = None) -> Score:
     """Score a stored policy. With an environment to play in, its logs are not needed."""
@@ -18,7 +21,7 @@ def final_score(workers: GoalWorkers) -> Score:
     """Score the policy in full."""
     held_out = _held_out(workers)
     score = diagnostics.final_score(workers) if workers.task_spec.playable else _as_score(held_out)
-    return score | ({"held_out": held_out} if held_out else {})
+    return score | ({"held_out": _own(held_out)} if held_out else {})
 
 
 def monitor(workers: GoalWorkers) -> Metrics:
@@ -42,10 +45,15 @@ def _held_out(evaluator: scoring.GoalEvaluator) -> Metrics:
 
 
 def _columns(held_out: Metrics) -> Metrics:
-    return {f"held_out/{name}": error for name, error in held_out.items()}
+    return {f"held_out/{name}": error for name, error in _own(held_out).items()}
 
 
 def _as_score(held_out: Metrics) -> Score:
     splits = {"train": held_out["recorded"], "validation": held_out["pasted"], "test": None}
-    baselines = {"do_nothing": 1.0, "random": 1.0}
-    return {**splits, **baselines, "domains": {}, "latent_error_rate": {}, "held_out": held_out}
+    baselines = {name: value for name, value in held_out.items() if name not in _OWN}
+    empty: Score = {"domains": {}, "latent_error_rate": {}}
+    return {**splits, **baselines, **empty, "held_out": _own(held_out)}
+
+
+def _own(held_out: Metrics) -> Metrics:
+    return {name: error for name, error in held_out.items() if name in _OWN}

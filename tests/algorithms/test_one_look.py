@@ -1,5 +1,7 @@
 """What learning from one look adds: a matte of what stays still, windows, and a held-out score."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 import torch
@@ -7,6 +9,7 @@ import torch
 from blockrl.algorithms.goal.windows import windows
 from blockrl.algorithms.pasf_grounded.heading import heading_errors
 from blockrl.algorithms.pasf_grounded.still_matte import StillMatte
+from blockrl.envs.goal.layout import ObservationLayout
 from blockrl.envs.goal.rollouts import Recording, play, replaying
 from tests.algorithms.goal_toys import HORIZON, Slider, toy_run
 from tests.algorithms.test_grounded import SMALL, share_of_do_nothing
@@ -42,6 +45,29 @@ def test_windows_cover_long_episodes_and_pad_short_ones():
     assert np.array_equal(batch["actions"][:3, :, 0], batch["frames"][:3, 1:])
     assert batch["actions"][3, :, 0].tolist() == [1, 2, -0.5, -0.5]
     assert batch["frames"][3].tolist() == batch["proprio"][3, :, 0].tolist() == [0, 1, 2, 2, 2]
+
+
+def constant_policy(action):
+    """Return what `heading_errors` needs of a policy, for one that always takes this action."""
+    return SimpleNamespace(
+        layout=ObservationLayout.of_rgb((48, 48, 3)),
+        encoder=lambda frames: torch.zeros(len(frames), 1),
+        states=lambda stack, goals, proprio: goals,
+        actor=lambda states: torch.tensor(action).expand(len(states), -1),
+    )
+
+
+def test_the_heading_error_is_relative_to_the_best_constant_action_on_real_steps():
+    # Three windows head along x and one along y, so the best constant heads along (3, 1).
+    actions = np.float32([[1, 0]] * 3 + [[0, 1]] * 2)[:, None].repeat(4, axis=1)
+    batch = {"frames": np.zeros((5, 5, 48, 48, 3), "u1"), "proprio": np.zeros((5, 5, 0), "f")}
+    batch |= {"actions": actions, "lengths": np.array([4, 4, 4, 4, 0])}
+    best = 1 - 10**0.5 / 4
+
+    found = heading_errors(constant_policy([1.0, 0.0]), batch, np.zeros(2, "f"))
+
+    expected = {"recorded": 0.25 / best, "do_nothing": 1 / best, "constant": 1}
+    assert {name: found[name] for name in expected} == pytest.approx(expected, rel=0.01)
 
 
 def share_and_held_out_error_by_gain(seed):

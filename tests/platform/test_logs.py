@@ -10,8 +10,12 @@ import minari
 import numpy as np
 import pytest
 import safetensors.numpy
+import yaml
+from gymnasium.spaces import Box
 
 from blockrl.algorithms.core.plain import PlainRun
+from blockrl.algorithms.core.verdict import judge
+from blockrl.envs.datasets.minari import MinariWriter
 from blockrl.envs.goal.scaling import resize
 from blockrl.platform.spec.raw import spec_from_file, spec_from_names
 from blockrl.platform.spec.resolve import resolve
@@ -125,6 +129,65 @@ def test_logs_that_fit_are_read_once_and_any_budget_ends(play):
     assert (run.workers.progress.iteration, run.workers.progress.env_steps) == (12, 264)
 
 
+def rerecord(folder, episodes, change=lambda episode, actions: actions):
+    """Write the episodes of `play` with no declared bounds, as LeRobot's have none."""
+    played = minari.MinariDataset("play/data")
+    shutil.rmtree(folder, ignore_errors=True)
+    Path(folder).mkdir()
+    writer = MinariWriter(Path(folder), (played.observation_space, Box(-np.inf, np.inf, (2,))), "")
+    for at in played.iterate_episodes(range(episodes)):
+        writer.add(at.observations, change(at.id, at.actions), at.rewards, terminated=False)
+
+
+def grow(folder):
+    rerecord(folder, 12, lambda episode, actions: actions * (1.5 if episode >= 10 else 1))
+
+
+def described(run):
+    return json.loads(Path(run, "policy/policy.json").read_text())["description"]
+
+
+def test_a_resume_reads_the_episodes_that_the_run_started_with(cli, play, ray_cluster):
+    rerecord("logs", 10)
+    for run, iterations in (("whole", 3), ("parts", 2)):
+        words = ["data.path=logs", *SMOKE, f"stop.iterations={iterations}", "--out", run]
+        assert cli("train", "pasf-grounded", *words).status == 0
+
+    rerecord("logs", 10, lambda episode, actions: actions / (2 if episode == 4 else 1))
+    refused = cli("resume", "parts", "stop.iterations=3")
+    assert refused.status == 2 and "no longer holds the episodes" in refused.err
+    grow("logs")
+    assert cli("resume", "parts", "stop.iterations=3").status == 0
+    assert weights(Path("parts")) == weights(Path("whole"))
+    assert described("parts") == described("whole")
+
+    anew = resolve(spec_from_file(Path("whole/spec.yaml"), {}), complete=True).problem
+    assert anew.env.build().task_spec.action_high[0] > 1.2 * described("whole")["action_high"][0]
+
+
+def test_a_run_with_no_fingerprint_keeps_its_policys_bounds(cli, play, ray_cluster):
+    rerecord("logs", 10)
+    assert cli("train", "pasf-grounded", "data.path=logs", *SMOKE, "--out", "old").status == 0
+    before, spec = described("old"), yaml.safe_load(Path("old/spec.yaml").read_text())
+    spec["data"] = {key: spec["data"][key] for key in ("path", "cameras", "proprio", "relative_to")}
+    Path("old/spec.yaml").write_text(yaml.safe_dump(spec))
+    grow("logs")
+
+    assert cli("resume", "old", "stop.iterations=4").status == 0
+    assert described("old") == before
+
+
+def test_an_untrained_policy_has_not_learned_from_actions_that_all_point_one_way(play):
+    rerecord("logs", 12, lambda _, actions: actions + 20)
+    raw = spec_from_file("pasf-grounded", {"data.path": "logs", "preset": "smoke"})
+    run = PlainRun(problem := resolve(raw, complete=True).problem)
+
+    score = run.finish()
+
+    assert score["train"] > 0.9 and score["train"] < score["do_nothing"] / 2
+    assert not judge(problem, "smoke", run.workers.task_spec, score, []).learned
+
+
 def test_check_shows_what_it_read(cli, play, monkeypatch):
     monkeypatch.setattr("blockrl.platform.check.check_machine", lambda: iter(()))
     result = cli("check", "pasf-grounded", "data.path=play", "preset=smoke", "--sheet", "seen.png")
@@ -139,6 +202,8 @@ def test_check_shows_what_it_read(cli, play, monkeypatch):
     [
         (["train", "pasf", "data.path=play"], "cannot learn from logs"),
         (["train", "pasf-grounded", "reach", "data.path=play"], "2 action axes, but env has 3"),
+        (["train", "pasf-grounded", "data.path=play", "data.skip=0-11"], "leaves no step"),
+        (["train", "pasf-grounded", "data.path=play", "data.action_low=[0,0]"], "Give both"),
         (["train", "pasf-grounded", "data.path=play", "data.camera=x"], "'data.cameras'"),
         (["train", "pasf-grounded", "reach", "--from", "play"], "holds no policy"),
         (["train", "tasid", "lock", "--from", "play"], "is for goal methods"),
