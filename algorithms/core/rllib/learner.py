@@ -15,6 +15,7 @@ from ray.rllib.core.learner.torch.torch_learner import TorchLearner
 from blockrl.algorithms.core.arithmetic import Arithmetic, processor_of
 from blockrl.algorithms.core.packing import Bytes, Packed, Unpacker, chunk_names
 from blockrl.algorithms.core.rllib.private import QuietLearner
+from blockrl.algorithms.core.state import allowing_gaps
 from blockrl.algorithms.core.streams import Key
 from blockrl.algorithms.core.trainer import LearnerCall, Trainer
 from blockrl.algorithms.kernels import library
@@ -74,10 +75,11 @@ class MethodLearner(QuietLearner, TorchLearner):
 
     def finish_restore(self) -> None:
         """Replace the trainer by one in the saved state."""
-        state = self._unpacker.state()
+        state, whole = self._unpacker.state(), self._unpacker.whole
         del self._unpacker
         self.start(self._started().task_spec)
-        self._started().load_state_dict(state)
+        with allowing_gaps(not whole):
+            self._started().load_state_dict(state)
 
     def get_state(
         self, components: Any = None, *, not_components: Any = None, **kwargs: Any
