@@ -6,6 +6,7 @@ import signal
 import sys
 import threading
 import uuid
+from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
@@ -180,7 +181,9 @@ def _join(problems: list[Problem]) -> None:
     envs = [problem.env for problem in problems if isinstance(problem.env, UserEnvSettings)]
     modules = {module for env in envs for module in env.local_modules()}
     modules.update(plugin for problem in problems for plugin in problem.local_plugins())
-    shipped = sorted(str(module) for module in modules if not is_temporary(module))
+    # Of two modules with one name, a node that lacks their folders would import either.
+    names = Counter(module.stem for module in modules)
+    shipped = sorted(str(m) for m in modules if names[m.stem] == 1 and not is_temporary(m))
     runtime_env = {"py_modules": shipped} if shipped else None
     try:
         ray.init(runtime_env=runtime_env, logging_level=logging.WARNING)
