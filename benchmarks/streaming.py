@@ -28,6 +28,7 @@ if not folder.exists():
     episodes = list(itertools.islice(small, 100))
     for episode in itertools.islice(itertools.cycle(episodes), -(-steps // len(episodes[0]))):
         writer.add(episode.observations, episode.actions, episode.rewards, terminated=False)
+    writer.close()
 
 torch.set_num_threads(1)
 updates = {"hand_updates": 20, "grounding_updates": 20, "encoder_updates": 10, "sac_updates": 10}

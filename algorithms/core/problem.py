@@ -99,7 +99,7 @@ def _with_data(
     if complete and data.action_low and env["name"] != NO_ENV:
         raise InputError("data.action_low: the environment gives the bounds. Leave both keys out.")
     # `record` may be about to write the dataset.
-    if complete and data.path.exists() and not data.fingerprint:
+    if complete and any(data.path.glob("*")) and not data.fingerprint:
         data = fingerprinted(data, with_bounds=env["name"] == NO_ENV)
     return {**algo, "data": data}, {**env, "data": data} if env["name"] == NO_ENV else env
 

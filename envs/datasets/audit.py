@@ -48,8 +48,7 @@ def logs_sheet(logs: Logs) -> bytes:
 def audit(logs: Logs) -> list[Finding]:
     """Read every step that training may read, and return what was found. A fault is raised."""
     logs.dataset.verify(logs.cameras + logs.proprio)
-    left_out = _beyond_bounds(logs)
-    check_cameras(logs)
+    left_out, restless = _beyond_bounds(logs), check_cameras(logs)
     lengths = [steps for steps in logs.dataset.lengths if steps]
     task_spec, recordings = logs.task_spec, sample(logs)
     bounds = ", ".join(
@@ -62,7 +61,7 @@ def audit(logs: Logs) -> list[Finding]:
         f"episodes of {min(lengths):,} to {max(lengths):,}. The policy sees "
         f"{', '.join(logs.cameras + logs.proprio)}, and acts from {bounds}.",
     )
-    warnings = [*_amount(lengths), *_actions(recordings), *_pictures(recordings)]
+    warnings = [*_amount(lengths), *_actions(recordings), *restless, *_pictures(recordings)]
     sound = Finding("ok", "The play uses every axis, and episodes differ.")
     return [read, *left_out, *(warnings or [sound])]
 

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from blockrl.envs.datasets.logs import Logs
 from blockrl.envs.errors import InputError
+from blockrl.envs.findings import Finding
 from blockrl.envs.goal.scaling import resize
 
 Grey = NDArray[np.float32]
@@ -19,15 +20,16 @@ _CLIP, _MOST_CLIPS = 25, 2000
 """The median of a clip of so many steps hides most of what moves."""
 _VISIBLE = 4.0
 """Grey levels."""
+_LEAST_STILL = 0.3
 _BLACK = 16
 """What 12 bits reach in a file of 16, of 255."""
 
 
-def check_cameras(logs: Logs) -> None:
+def check_cameras(logs: Logs) -> list[Finding]:
     """Decode every frame of the logs, and raise `InputError` for a camera that is of no use."""
     length = max(_CLIP, sum(logs.dataset.lengths) // _MOST_CLIPS)
     size, clips, episodes = logs.task_spec.layout.size, [], []
-    brightest = np.zeros(len(logs.cameras))
+    brightest, findings = np.zeros(len(logs.cameras)), []
     for piece in logs.pieces():
         views = logs.read(piece).frames.reshape(piece.steps + 1, -1, size, size, 3)
         brightest = np.maximum(brightest, views.max((0, 2, 3, 4)))
@@ -42,25 +44,33 @@ def check_cameras(logs: Logs) -> None:
                 "255. Scale them to the range that the dataset declares, or name another camera "
                 "in data.cameras."
             )
-        if moved := sorted(set(itertools.compress(episodes, _displaced(medians)))):
+        if moved := _displaced(medians, np.array(episodes)):
             raise InputError(
-                f"data.path: the camera {name!r} moved during the recording, so the robot cannot "
-                f"be told from the scenery. Set data.skip={_ranges(moved, logs.data.skip)} to "
-                "leave out the episodes with another view. Train on those afterwards, with --from."
+                f"data.path: the camera {name!r} moved during the recording, or its scenery "
+                "changed, so the robot cannot be told from the scenery. Set "
+                f"data.skip={_ranges(moved, logs.data.skip)} to leave out the episodes with "
+                "another view. Train on those afterwards, with --from."
             )
+        if (still := _scenery(medians)[1].mean()) < _LEAST_STILL:
+            text = f"Only {still:.0%} of the picture of {name!r} stays still."
+            findings.append(Finding("warning", text, "Name a fixed camera in data.cameras."))
+    return findings
 
 
-def _displaced(clips: NDArray[np.uint8]) -> NDArray[np.bool_]:
-    """Return the clips in which the scenery has shifted, against the steadiest quarter's."""
+def _displaced(clips: NDArray[np.uint8], episodes: NDArray[np.int64]) -> list[int]:
+    """Return the episodes with a clip that has another view than the steadiest quarter has."""
     quarters = np.array_split(clips, min(4, len(clips)))
     reference, scenery = max(map(_scenery, quarters), key=lambda found: found[1].sum())
-    texture = _spread(reference, scenery)
-    shifted = np.array([_shifted(clip, reference, scenery, texture) for clip in clips])
-    if shifted.any():  # A clip in which the robot hides the shift goes with the nearer view.
-        views = (np.median(clips[shifted], axis=0), reference)
+    pictures, texture = (_exposed(clip, reference) for clip in clips), _spread(reference, scenery)
+    shifted, unlike = np.array([_compare(at, reference, scenery, texture) for at in pictures]).T
+    # Someone may stand in front of the camera for a moment.
+    lasting = np.bincount(episodes, unlike) >= np.bincount(episodes).clip(min=2)
+    if (moved := shifted | lasting[episodes]).any():
+        # A clip in which the robot hides the change goes with the nearer view.
+        views = (np.median(clips[moved], axis=0), reference)
         other, own = (np.abs(clips - view).mean((1, 2)) for view in views)
-        shifted |= other < own
-    return shifted
+        moved |= other < own
+    return sorted(set(episodes[moved].tolist()))
 
 
 def _scenery(clips: NDArray[np.uint8]) -> tuple[Grey, NDArray[np.bool_]]:
@@ -70,20 +80,25 @@ def _scenery(clips: NDArray[np.uint8]) -> tuple[Grey, NDArray[np.bool_]]:
     return median, np.mean(agree, axis=0) > 0.7
 
 
-def _shifted(clip: NDArray[Any], reference: Grey, scenery: NDArray[Any], texture: Grey) -> bool:
-    """A tile has shifted if it matches far better elsewhere. One object covers too few tiles."""
-    clip = _exposed(clip, reference)
+def _compare(
+    clip: Grey, reference: Grey, scenery: NDArray[Any], texture: Grey
+) -> tuple[bool, bool]:
+    """Return whether the scenery has shifted, and whether it is gone altogether.
+
+    A tile has shifted if it matches far better elsewhere. One object covers too few tiles.
+    """
     in_place, textured = _spread(clip - reference, scenery), texture > _VISIBLE
     changed = textured & (in_place > _VISIBLE)
     if changed.sum() < _TILES:
-        return False
+        return False, False
+    gone = (changed & (in_place > 0.8 * texture)).sum() >= max(2 * _TILES, 0.75 * textured.sum())
     shifts = sliding_window_view(np.pad(clip, _REACH, mode="edge"), clip.shape)
     moved = changed & (
         2 * _spread(shifts - reference, scenery).min((0, 1)) < np.minimum(in_place, texture)
     )
     stayed = textured & ~moved & (4 * in_place < texture)
     spread_out = max(moved.any(0).sum(), moved.any(1).sum()) > 2
-    return bool(spread_out and moved.sum() >= max(_TILES, stayed.sum()))
+    return bool(spread_out and moved.sum() >= max(_TILES, stayed.sum())), bool(gone)
 
 
 def _exposed(clip: NDArray[Any], reference: Grey) -> Grey:

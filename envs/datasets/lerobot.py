@@ -51,7 +51,7 @@ class LeRobotDataset(Dataset):
         lengths = {number: max(count - 1, 0) for number, count in frames.items()}
         unbounded = np.full((2, axes), [[-np.inf], [np.inf]], np.float32)
         super().__init__(f"LeRobot {version}", space, lengths, unbounded)
-        self._table, self._videos = functools.lru_cache(maxsize=8)(_Table), Videos()
+        self._table, self._videos = functools.lru_cache(maxsize=2)(_Table), Videos()
         self._homes: dict[int, Path] = {}
 
     def where(self, episode: int) -> str:
@@ -81,7 +81,7 @@ class LeRobotDataset(Dataset):
         # As in LeRobot, frames are found by their times, and a video may hold others too.
         times = np.arange(len(rows)) * self._period
         if "timestamp" in table.names:
-            times = table.numbers("timestamp", rows).ravel().astype(np.float64)
+            times = table.numbers("timestamp", rows).ravel()
         file, tolerance = self._file(episode, f"videos/{name}"), self._period / 4
         if self._packed:
             first, end = (
@@ -164,13 +164,13 @@ class LeRobotDataset(Dataset):
 
 
 class _Table:
-    """A data file, which may hold thousands of episodes. Each column is read once."""
+    """A data file, which may hold thousands of episodes. Each column of numbers is read once."""
 
     def __init__(self, file: Path) -> None:
         self._file = parquet.ParquetFile(file)
         self.names = self._file.schema_arrow.names
         self._columns: dict[str, pa.Array] = {}
-        self._group: tuple[tuple[str, int], Any] = (("", 0), None)
+        self._groups: dict[str, tuple[int, pa.ChunkedArray]] = {}
         groups = map(self._file.metadata.row_group, range(self._file.num_row_groups))
         self._starts = np.cumsum([0, *(group.num_rows for group in groups)])
         episodes = self._column("episode_index").to_numpy(zero_copy_only=False)
@@ -185,18 +185,20 @@ class _Table:
 
     def numbers(self, name: str, rows: NDArray[np.int64]) -> NDArray[Any]:
         """Return some rows of a column. An empty cell gives NaN."""
-        cells = self._column(name).take(rows).to_pylist()
-        if len({np.shape(cell) for cell in cells}) > 1:
-            raise InputError(f"some rows of {name!r} are empty, or have another length")
-        return np.array(cells, np.float64)
+        cells = self._column(name).take(rows)
+        while hasattr(cells, "value_lengths"):
+            if len(cells.value_lengths().unique()) > 1:
+                raise InputError(f"some rows of {name!r} are empty, or have another length")
+            cells = cells.flatten()
+        return np.asarray(cells.to_numpy(zero_copy_only=False), np.float64).reshape(len(rows), -1)
 
     def cell(self, name: str, row: int) -> Any:
         """Return one cell of a column that may be too large to hold whole."""
         group = int(np.searchsorted(self._starts, row, "right")) - 1
-        if self._group[0] != (name, group):
+        if name not in self._groups or self._groups[name][0] != group:
             self._require(name)
-            self._group = (name, group), self._file.read_row_group(group, [name]).column(0)
-        return self._group[1][row - self._starts[group]].as_py()
+            self._groups[name] = group, self._file.read_row_group(group, [name]).column(0)
+        return self._groups[name][1][row - self._starts[group]].as_py()
 
     def _column(self, name: str) -> pa.Array:
         if name not in self._columns:

@@ -28,6 +28,9 @@ _SLACK = 1e-4
 """The part of their width by which rounding may take an action past its bounds."""
 _NOT_FIXED_RGB = re.compile("depth|wrist|gripper|hand", re.IGNORECASE)
 """In the name of an image that makes a poor default camera."""
+# Every trial of a sweep, and every check of a run, asks again.
+_digest = functools.lru_cache(maxsize=2)(Dataset.digest)
+_recorded_bounds = functools.lru_cache(maxsize=2)(Dataset.action_bounds)
 
 
 class Piece(NamedTuple):
@@ -75,7 +78,7 @@ def _selected(data: DataSettings) -> tuple[Dataset, bool]:
     whole, found = open_dataset(data.path, data.actions), data.fingerprint
     if found and found.digest:
         first = _first(whole, data.skip, found.episodes)
-        if first.digest(_base(data, whole)) == found.digest:
+        if _digest(first, _base(data, whole)) == found.digest:
             return first, True
     return _first(whole, data.skip, None), not (found and found.digest)
 
@@ -92,7 +95,7 @@ def fingerprinted(data: DataSettings, *, with_bounds: bool) -> DataSettings:
     """Return the settings of a new run, with a fingerprint of the dataset as it is now."""
     dataset, _ = _selected(data)
     low, high = _action_bounds(data, dataset).tolist() if with_bounds else ([], [])
-    digest = dataset.digest(_base(data, dataset))
+    digest = _digest(dataset, _base(data, dataset))
     found = Fingerprint(
         episodes=len(dataset.lengths), digest=digest, action_low=low, action_high=high
     )
@@ -116,7 +119,7 @@ def _base(data: DataSettings, dataset: Dataset) -> str | None:
 def _action_bounds(data: DataSettings, dataset: Dataset) -> NDArray[np.float64]:
     if given := next((at for at in (data, data.fingerprint) if at and at.action_low), None):
         return np.array([given.action_low, given.action_high])
-    low, high = bounds = dataset.action_bounds(_base(data, dataset))
+    low, high = bounds = _recorded_bounds(dataset, _base(data, dataset))
     if len(flat := np.flatnonzero(high - low <= _ROUNDING * np.abs(bounds).max(0))):
         raise InputError(
             f"data.path: action axis {flat[0]} of {data.path} is always {low[flat[0]]:g}, so its "

@@ -370,12 +370,12 @@ def room(folder, view):
     rng, wall = np.random.default_rng(0), background("coffee", 96)[0]
     writer = MinariWriter(folder, (Box(0, 255, (96, 96, 3), np.uint8), Box(-1, 1, (2,))), "")
     for episode in range(10):
-        actions = np.float32(rng.uniform(-1, 1, (30, 2)))
+        actions = np.float32(rng.uniform(-1, 1, (50, 2)))
         places = rng.uniform(20, 60, 2) + np.vstack([[0, 0], actions]).cumsum(0)
-        pictures = np.tile(wall, (31, 1, 1, 1))
+        pictures = np.tile(wall, (51, 1, 1, 1))
         for picture, (row, column) in zip(pictures, places.astype(int), strict=True):
             picture[row : row + 24, column : column + 24] = 250
-        writer.add(view(pictures, episode), actions, np.zeros(30), terminated=False)
+        writer.add(view(pictures, episode), actions, np.zeros(50), terminated=False)
     return folder
 
 
@@ -389,6 +389,7 @@ def turned(pictures, degrees):
         lambda at: np.roll(at, 3, 2),
         lambda at: np.roll(at, (-12, 7), (1, 2)),
         lambda at: turned(at, 5),
+        lambda at: turned(at, 90),
     ],
 )
 def test_a_knocked_camera_is_refused_with_a_remedy_that_works(tmp_path, knock):
@@ -397,6 +398,15 @@ def test_a_knocked_camera_is_refused_with_a_remedy_that_works(tmp_path, knock):
     with pytest.raises(InputError, match=r"moved during the recording.*data\.skip=(6-9|0-5) "):
         audit(logs_of(tmp_path))
     assert "in 6 episodes" in audit(logs_of(tmp_path, skip="6-9"))[0].text
+
+
+def test_a_camera_that_never_rests_is_warned_of_before_training(tmp_path):
+    rng = np.random.default_rng(0)
+    room(
+        tmp_path, lambda film, _: np.concatenate([turned([at], rng.uniform(0, 360)) for at in film])
+    )
+
+    assert any("stays still" in found.text for found in audit(logs_of(tmp_path)))
 
 
 def test_a_change_of_light_is_no_knock(tmp_path):
