@@ -43,7 +43,8 @@ class DiscreteCollector(Collector[S, DiscreteTask]):
         Returns:
             `observations` [count, horizon + 1, …], shrunk; `actions` and `rewards`
             [count, horizon]; `lengths` [count], the steps that each took, after which its last
-            observation repeats and its rewards are 0; `terminated` [count]; and the counts.
+            observation repeats and its actions and rewards are 0; `terminated` [count]; and the
+            counts.
         """
         task, horizon, preprocessor = task or self.task, policy.horizon, policy.preprocessor
         observations = np.empty((count, horizon + 1, *preprocessor.shape), dtype=preprocessor.dtype)
@@ -56,7 +57,8 @@ class DiscreteCollector(Collector[S, DiscreteTask]):
             observations[rows, 0] = episodes.observations
             for step, (asked, outcome) in enumerate(play(policy, episodes, choose)):
                 observations[rows, step + 1] = outcome.observations
-                actions[rows, step], rewards[rows, step] = asked, outcome.rewards
+                actions[rows, step] = asked * (step < lengths[rows])
+                rewards[rows, step] = outcome.rewards
                 lengths[rows] += ~(outcome.terminated | outcome.truncated)
             observations[rows, step + 2 :] = outcome.observations[:, None]
             terminated[rows] = outcome.terminated

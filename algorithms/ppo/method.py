@@ -25,15 +25,16 @@ from blockrl.envs.discrete.observations import Preprocessor
 
 PPOWorkers = Workers[PPOSettings, DiscreteTaskSpec]
 
-_LEARNED_FROM = ("observations", "actions", "rewards", "lengths")
+_LEARNED_FROM = ("observations", "actions", "rewards", "lengths", "terminated")
 
 
 def training_step(workers: PPOWorkers) -> Metrics:
     """Learn from an iteration's episodes, a batch at a time, and score the policy in the target."""
     settings, progress, notes = workers.settings, workers.progress, workers.progress.notes
     pretraining_left = settings.pretraining_episodes - notes.setdefault("pretraining_episodes", 0)
-    left = pretraining_left or _target_episodes_left(workers)
-    count, size = min(settings.iteration_episodes, left), settings.batch_episodes
+    # No budget cuts an iteration short, so a larger one extends a run exactly.
+    count = min(settings.iteration_episodes, pretraining_left or settings.iteration_episodes)
+    size = settings.batch_episodes
     learn = _pretrain if pretraining_left else _train
     batches = [learn(workers, min(size, count - start)) for start in range(0, count, size)]
     returns, losses = zip(*batches, strict=True)
@@ -126,11 +127,6 @@ def _domain_requests(workers: PPOWorkers, count: int) -> Iterator[RolloutRequest
 def _collect(workers: PPOWorkers, requests: list[RolloutRequest]) -> tuple[Arrays, Values]:
     batch = join(workers.sample(requests), *_LEARNED_FROM)
     return batch, batch["rewards"].sum(axis=1, dtype=np.float64)
-
-
-def _target_episodes_left(workers: PPOWorkers) -> int:
-    left = (workers.stop.episodes or 0) - workers.progress.episodes
-    return left if left > 0 else workers.settings.iteration_episodes
 
 
 METHOD = discrete_method(

@@ -64,9 +64,7 @@ class PPOTrainer(Trainer[PPOSettings, DiscreteTaskSpec]):
             errors = self._distil(self.novelty, arrivals)
             rewards, losses["novelty"] = rewards + self.settings.bonus * errors, errors.mean()
 
-        if self.moments:
-            self.moments.add(batch["observations"][episodes, steps])
-            self._standardise(self.moments)
+        rewards = rewards + self._bootstrap(batch)
         rows = self.networks.rows(self._tensor(batch["observations"][episodes, steps]))
         outputs = self.networks.predict(rows)
         chosen = functional.one_hot(
@@ -77,7 +75,12 @@ class PPOTrainer(Trainer[PPOSettings, DiscreteTaskSpec]):
         advantages = self._advantages(rewards, values, steps, episodes)
         standardised = (advantages - advantages.mean()) / (advantages.std(correction=0) + 1e-8)
         table = torch.vstack([chosen, old_probabilities, standardised, advantages + values])
-        return losses | self._improve(rows, as_array(table))
+        losses |= self._improve(rows, as_array(table))
+        # Only now: new moments make a new policy, and π_old must be the one that acted.
+        if self.moments:
+            self.moments.add(batch["observations"][episodes, steps])
+            self._standardise(self.moments)
+        return losses
 
     def state_dict(self) -> dict[str, Any]:
         """Return the weights, the optimisers and the moments."""
@@ -111,6 +114,18 @@ class PPOTrainer(Trainer[PPOSettings, DiscreteTaskSpec]):
         descent = Descent(self, novelty.adam, novelty.shape, rows, embedding, distillation_slope)
         descent.take_steps(self._minibatches(len(rows)), self.settings.minibatch)
         return errors
+
+    def _bootstrap(self, batch: Arrays) -> Tensor:
+        """Return γ·V(x′) for each step on which the target truncated an episode, and else 0.
+
+        The task would have gone on from there. It does end at the horizon.
+        """
+        lengths = batch["lengths"]
+        values = torch.zeros(int(lengths.sum()), device=self.device)
+        if len(cut := np.flatnonzero(~batch["terminated"] & (lengths < self.policy.horizon))):
+            rows = self.networks.rows(self._tensor(batch["observations"][cut, lengths[cut]]))
+            values[self._tensor(lengths.cumsum()[cut] - 1)] = self.networks.predict(rows)[1, 0]
+        return self.settings.gamma * values
 
     def _advantages(self, rewards: Tensor, values: Tensor, steps: Array, episodes: Array) -> Tensor:
         """Return Â for flat rows, given each one's step and episode."""

@@ -30,7 +30,7 @@ def training_step(workers: FilterWorkers) -> Metrics:
     """Double the episodes, refit, say if the fit is poor, and end if it is good."""
     progress, last = workers.progress, workers.progress.notes.get("fit")
     stuck = bool(last and checks.is_stuck(last))
-    _collect(workers, _next_batch(workers, progress.episodes, workers.stop))
+    _collect(workers, _next_batch(workers, progress.episodes))
     fit = workers.learn(FilterTrainer.refit, stuck)
     progress.warnings = checks.fit_warnings(fit, workers.settings.eta)
     if fit["fit/mended"] or fit["fit/contradicted"]:
@@ -68,7 +68,7 @@ def estimate(workers: FilterWorkers, stop: Stop) -> Cost:
     episodes = min(stop.episodes or math.inf, (stop.env_steps or math.inf) / length)
     seconds, played, iterations = 0.0, 0, 0
     while played < episodes and iterations < (stop.iterations or math.inf):
-        count = _next_batch(workers, played, stop)
+        count = _next_batch(workers, played)
         played, iterations = played + count, iterations + 1
         seconds += (count + settings.eval_episodes) * to_play + fixed + min(played, limit) * to_fit
 
@@ -87,13 +87,10 @@ def _collect(workers: FilterWorkers, count: int) -> None:
     workers.learn(FilterTrainer.add, join(workers.sample(requests), *STORED))
 
 
-def _next_batch(workers: FilterWorkers, played: int, stop: Stop) -> int:
-    count = min(
-        played or workers.settings.first_episodes,
-        buffer_episodes(workers.settings, workers.task_spec),
-    )
-    left = (stop.episodes or 0) - played
-    return min(count, left) if left > 0 else count
+def _next_batch(workers: FilterWorkers, played: int) -> int:
+    """Return the next iteration's episodes. No budget cuts them, so a run extends exactly."""
+    settings = workers.settings
+    return min(played or settings.first_episodes, buffer_episodes(settings, workers.task_spec))
 
 
 def _seconds_to_refit(workers: FilterWorkers) -> float:

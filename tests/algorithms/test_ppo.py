@@ -11,10 +11,13 @@ from blockrl.algorithms.core.plain import PlainRun
 from blockrl.algorithms.core.problem import resolve_problem
 from blockrl.algorithms.core.settings import Stop
 from blockrl.algorithms.ppo.collector import PPOCollector
+from blockrl.algorithms.ppo.losses import Targets
+from blockrl.algorithms.ppo.policy import PPOPolicy
 from blockrl.algorithms.ppo.trainer import PPOTrainer
 from blockrl.envs.errors import InputError
 from tests.algorithms.blindfold import Blindfold
 from tests.algorithms.slippery_taxi import taxi_section
+from tests.envs.corridor import corridor_section
 
 LOCK = {"name": "lock", "horizon": 5}
 LAVA = {"name": "lava", "horizon": 8}
@@ -71,6 +74,7 @@ def test_the_critic_learns_the_return_of_the_steps_taken_and_no_others():
         "actions": np.zeros((2, 5), dtype=np.int64),
         "rewards": np.array([[0, 0, 0, 0, 1], [1, 1, np.nan, np.nan, np.nan]], dtype=np.float32),
         "lengths": np.array([5, 2]),
+        "terminated": np.array([False, True]),
     }
 
     run.workers.learn(PPOTrainer.update, batch)
@@ -78,6 +82,46 @@ def test_the_critic_learns_the_return_of_the_steps_taken_and_no_others():
     networks = run.trainer.networks
     values = networks.predict(networks.rows(torch.eye(16)[[0, 1, 2, 3, 4, 6, 7]]))[1, 0]
     np.testing.assert_allclose(values, [1 / 16, 1 / 8, 1 / 4, 1 / 2, 1, 1.5, 1], atol=0.02)
+
+
+def test_a_truncated_episode_is_worth_what_would_have_followed():
+    run = PlainRun(problem(gamma=0.5, epochs=100, learning_rate=3e-3))
+    # Three one-step episodes. The first is cut off in the state in which the second earns 4.
+    shown = np.array([[0, 1], [1, 2], [3, 1]]).repeat([1, 5], axis=1)
+    batch = {
+        "observations": np.eye(16, dtype=np.float32)[shown],
+        "actions": np.zeros((3, 5), dtype=np.int64),
+        "rewards": np.float32([[1], [4], [1]]) * (np.arange(5) == 0),
+        "lengths": np.ones(3, dtype=np.int64),
+        "terminated": np.array([False, True, True]),
+    }
+
+    for _ in range(4):
+        run.workers.learn(PPOTrainer.update, batch)
+
+    networks = run.trainer.networks
+    values = networks.predict(networks.rows(torch.eye(16)[[0, 1, 3]]))[1, 0]
+    np.testing.assert_allclose(values, [1 + 0.5 * 4, 4, 1], atol=0.1)
+
+
+@pytest.mark.parametrize("look", ["millimetres", "depth"])
+@pytest.mark.parametrize("name", ["ppo", "ppo-rnd"])
+def test_the_old_policy_is_the_one_that_acted(tmp_path, monkeypatch, name, look):
+    run = PlainRun(problem(name, corridor_section(tmp_path, look=look), learning_rate=0.03))
+    tables, improve = [], run.trainer._improve
+    monkeypatch.setattr(run.trainer, "_improve", lambda r, t: tables.append(t) or improve(r, t))
+
+    for _ in range(3):
+        acted = PPOPolicy.restore(copy.deepcopy(run.workers.snapshot()))
+        [batch] = run.workers.sample([RolloutRequest(PPOCollector.explore, count=6)])
+        run.workers.learn(PPOTrainer.update, batch)
+
+        taken = np.nonzero(np.arange(8) < batch["lengths"][:, None])
+        with torch.no_grad():
+            probs = acted(torch.tensor(batch["observations"][taken]), {})[0].softmax(dim=1)
+        expected = probs[np.arange(len(probs)), batch["actions"][taken]]
+        np.testing.assert_allclose(Targets.of(tables[-1]).old_probabilities, expected, rtol=1e-4)
+    assert acted.gain.any()
 
 
 def test_the_bonus_draws_the_policy_to_the_action_with_novel_outcomes():
@@ -88,7 +132,7 @@ def test_the_bonus_draws_the_policy_to_the_action_with_novel_outcomes():
             observations[actions == 3, 1] = np.random.default_rng(seed).normal(size=(20, 8))
             batch = {"observations": observations, "actions": actions[:, None]}
             unpaid = {"rewards": np.zeros((200, 1), np.float32), "lengths": np.ones(200, int)}
-            run.workers.learn(PPOTrainer.update, batch | unpaid)
+            run.workers.learn(PPOTrainer.update, batch | unpaid | {"terminated": actions < 0})
         return run.trainer.policy(torch.zeros(1, 8), {})[0].softmax(dim=1)[0, 3]
 
     assert chance_of_the_novel_action(100) > 1.3 * chance_of_the_novel_action(0)
@@ -101,11 +145,11 @@ def test_pretraining_is_counted_apart_from_the_targets_episodes():
     rows = [run.step() for _ in range(4)]
 
     counts = [(row["pretraining_episodes"], row["episodes"], row["env_steps"]) for row in rows]
-    assert counts == [(8, 0, 0), (12, 0, 0), (12, 8, 40), (12, 10, 50)] and run.done
+    assert counts == [(8, 0, 0), (12, 0, 0), (12, 8, 40), (12, 16, 80)] and run.done
     score = run.method.final_score(run.workers)
     assert score["pretraining_episodes"] == 12
     earned = sum(batch["rewards"].sum() for batch in batches[3:])
-    assert score["mean_training_return"] == pytest.approx(earned / 10)
+    assert score["mean_training_return"] == pytest.approx(earned / 16)
 
 
 def test_pretraining_meets_a_new_domain_every_so_many_episodes_and_never_the_target():
@@ -118,7 +162,7 @@ def test_pretraining_meets_a_new_domain_every_so_many_episodes_and_never_the_tar
     # All episodes begin in one state, so its code tells the domains apart.
     firsts = np.concatenate([batch["observations"][:, 0] for batch in batches])
     alike = np.linalg.norm(firsts[:, None] - firsts, axis=-1) < 3.5
-    domains = np.repeat([0, 1, 2], [6, 6, 4])
+    domains = np.repeat([0, 1, 2], [6, 6, 8])
     np.testing.assert_array_equal(alike, domains[:, None] == domains)
 
 

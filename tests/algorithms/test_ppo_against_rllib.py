@@ -100,6 +100,7 @@ def test_our_update_is_rllibs_on_the_same_weights_and_episodes():
         "actions": np.array([episode.get_actions() for episode in episodes], dtype=np.int64),
         "rewards": np.array([episode.get_rewards() for episode in episodes], dtype=np.float32),
         "lengths": np.full(len(episodes), HORIZON),
+        "terminated": np.ones(len(episodes), dtype=bool),
     }
     trainer = PlainRun(our_problem(0, minibatch=1000, epochs=epochs)).trainer
     before = rllib_weights(module)

@@ -124,15 +124,15 @@ def test_the_data_doubles_until_the_budget_and_the_buffer_keeps_the_newest():
         counts.append(run.step()["episodes"])
         buffers.append(run.trainer.state_dict()["buffer"]["observations"])
 
-    assert counts == [4, 8, 16, 32, 52, 70]
+    assert counts == [4, 8, 16, 32, 52, 72]
     assert len(buffers[-1]) == 20
-    np.testing.assert_array_equal(buffers[-1][:2], buffers[-2][-2:])
+    np.testing.assert_array_equal(buffers[3][:4], buffers[2][-4:])
 
 
-def test_one_episode_is_a_valid_budget():
+def test_the_smallest_budget_ends_after_the_first_iteration():
     run, rows = train(problem(LOCK, 1, "smoke"))
 
-    assert [row["episodes"] for row in rows] == [1]
+    assert [row["episodes"] for row in rows] == [4]
     assert run.workers.progress.warnings
 
 
