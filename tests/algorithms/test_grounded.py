@@ -50,7 +50,7 @@ def grounded(task, **settings):
 
 def practised(task, **settings):
     run = grounded(task, **settings)
-    for _ in range(3):
+    for _ in range(5):
         run.step()
     return run
 
