@@ -119,7 +119,7 @@ def _cost(cost: Cost, baseline: int) -> Iterator[Finding]:
     disk = shutil.disk_usage(lasting_folder()).free
     for name, need, free in (
         ("Memory", memory, psutil.virtual_memory().available),
-        ("Disk", cost.checkpoint_bytes, disk),
+        ("Disk", 2 * cost.checkpoint_bytes, disk),
     ):
         text = f"{name}: about {_size(need)}, of {_size(free)} free."
         yield Finding("ok", text) if need < free else Finding("error", text, remedy)

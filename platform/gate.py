@@ -7,7 +7,7 @@ from dataclasses import replace
 from blockrl.algorithms.core.problem import Problem
 from blockrl.envs import probes
 from blockrl.envs.datasets.audit import audit as audit_logs
-from blockrl.envs.datasets.logs import Logs, open_dataset
+from blockrl.envs.datasets.logs import Logs, require_unchanged
 from blockrl.envs.errors import InputError
 from blockrl.envs.findings import SEEDING, Finding
 from blockrl.envs.goal.requirements import check_widths
@@ -29,7 +29,7 @@ def check_inputs(spec: Spec) -> None:
     _refuse_namesakes(spec.problem)
     spec.problem.env.check()
     if data := getattr(spec.problem.algo, "data", None):
-        open_dataset(data.path)
+        require_unchanged(data)
     if not connection.joins_a_cluster():
         spec.problem.env.check_machine()
 

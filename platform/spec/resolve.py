@@ -74,7 +74,9 @@ def _resolve(raw: RawSpec, complete: bool) -> Spec:
     values = nest(raw.values, raw.overrides)
     sections = validate(Sections, values)
     if sections.data:
-        values["algo"] = {**values["algo"], "data": sections.data}
+        # A new run takes the dataset as it is now, and not as a stored spec found it.
+        data = {**sections.data, "fingerprint": None} if complete else sections.data
+        values["algo"] = {**values["algo"], "data": data}
     then = find_algorithm(str(values["algo"]["name"])).settings().format_1
     problem = resolve_problem(
         {**then, **values["algo"]} if sections.format == 1 else values["algo"],

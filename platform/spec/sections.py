@@ -49,7 +49,7 @@ class Checkpointing(Settings):
     """When to save."""
 
     every: PositiveInt | None = None
-    """Iterations between checkpoints. Left out: about once a minute."""
+    """Iterations between checkpoints. Left out: every 2 to 60 seconds, as their cost allows."""
     keep: PositiveInt = 2
     """Checkpoints kept. The one before the last stands in if that is damaged."""
 

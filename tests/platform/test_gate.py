@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 import blockrl
+from blockrl.platform.runs.files import FORMAT
 from blockrl.platform.runs.folder import RunFolder
 from tests.envs import mishaps
 from tests.envs.corridor import Corridor, corridor_section
@@ -155,7 +156,7 @@ def test_a_format_1_run_resumes_whatever_its_tables_encoding(cli, ray_cluster, e
     old = ["algo.name=ppo", "env.start=entrée", "algo.standardise=false", "stop.iterations=1"]
     cli("train", file, *old, "--out", "run")
     stored = Path("run/spec.yaml")
-    lines = stored.read_text().replace("format: 2", "format: 1").splitlines(keepends=True)
+    lines = stored.read_text().replace(f"format: {FORMAT}", "format: 1").splitlines(keepends=True)
     stored.write_text("".join(x for x in lines if "standardise" not in x and "audit" not in x))
 
     result = cli("resume", "run", "stop.iterations=2")

@@ -151,7 +151,7 @@ ALIASES = "a0: &a0 [x, x]\n" + "".join(f"a{i}: &a{i} [{f'*a{i - 1}, ' * 9}]\n" f
         (CLEAN + "---\nseed: 8", "2 documents"),
         (CLEAN + "? env.kwargs" + ".a" * 10_000 + "\n: 1", "deeper than the limit"),
         (CLEAN + "stop: [1", "line 8: not valid YAML"),
-        (CLEAN + "format: 3", "Upgrade"),
+        (CLEAN + "format: 99", "Upgrade"),
         (CLEAN + "grid: {seed: [1]}", "blockrl sweep"),
         (CLEAN + "#" * MAX_BYTES, "larger than the limit"),
         ("a: " + "[" * 5000, "deeper than the limit"),
