@@ -25,6 +25,13 @@ class PolicyModule(TorchRLModule):
             method = find_algorithm(self.model_config["method_name"]).method()
             self.policy = method.policy.restore(Snapshot(**state))
 
+    def forward_exploration(self, batch: dict[str, Any], **kwargs: Any) -> dict[str, Any]:
+        """Refuse, since RLlib's default would return the greedy action."""
+        raise NotImplementedError(
+            "A method explores in its own rollouts, and its module holds only the policy that it "
+            "is scored with. Call forward_inference."
+        )
+
     def _forward(self, batch: dict[str, Any], **kwargs: Any) -> dict[str, Any]:
         if self.policy is None:
             raise RuntimeError("This module has no weights. Get one from Algorithm.get_module().")
