@@ -40,7 +40,7 @@ RUN pip install --no-cache-dir --no-build-isolation --no-deps . \
     && rm -rf build ./*.egg-info
 
 # `graphics` makes NVIDIA's runtime mount its EGL driver. USER names a user id that has no account.
-# There is no C compiler here, so torch must not compile kernels.
+# Python's headers are not here, so torch must not compile kernels of its own.
 ENV BLOCKRL_RUNS=/runs \
     HOME=/home/blockrl \
     LANG=C.UTF-8 \

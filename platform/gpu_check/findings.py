@@ -90,7 +90,9 @@ def _attempt(part: Part, name: str, device: str) -> Finding:
     try:
         return part(name, device)
     except ModuleNotFoundError as error:
-        return Finding("skipped", f"{error.name} is not installed.")
+        # Learners can use a GPU without EGL or Ray, but a method that did not run has not passed.
+        optional = part in (render_with_egl, train_on_ray)
+        return Finding("skipped" if optional else "error", f"{error.name} is not installed.")
     except Exception as error:
         traceback.print_exc()
         cause = str(error).strip().partition("\n")[0]

@@ -4,11 +4,14 @@ import os
 import re
 import subprocess
 import tomllib
+from importlib import metadata
 from pathlib import Path
 
 import pytest
 from packaging.requirements import Requirement
+from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
+from packaging.version import Version
 
 from tests.programs import program
 
@@ -47,6 +50,19 @@ def test_every_dependency_is_pinned_within_its_range():
         pin = pins.get(canonicalize_name(requirement.name))
         assert pin and pin in requirement.specifier, f"pin {requirement} in constraints.txt"
     assert "+" not in pins["torch"]  # A local version would rule out the CUDA build.
+
+
+def test_every_pin_installs_on_debian_12s_python():
+    pins = dict(line.split("==") for line in lines_of("constraints.txt"))
+    pins = {canonicalize_name(name): Version(version) for name, version in pins.items()}
+    accepted = {
+        package.name: SpecifierSet(package.metadata.get("Requires-Python", ""))
+        for package in metadata.distributions()
+        if pins.get(canonicalize_name(package.name)) == Version(Version(package.version).public)
+    }
+
+    assert "soupsieve" in accepted, "run scripts/setup test"
+    assert {name: pythons for name, pythons in accepted.items() if "3.11.2" not in pythons} == {}
 
 
 def test_the_build_gets_the_package_and_nothing_that_is_not_listed():

@@ -1,18 +1,48 @@
 """`blockrl check --gpu`, rehearsed on the CPU."""
 
 import os
+import re
 import subprocess
 import sys
+from importlib import metadata
 
 import pytest
 import torch
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
 
 from blockrl.algorithms.tasid.trainer import TASIDTrainer
 from blockrl.platform.gpu_check import findings, trials
 from tests.clusters import ROOT
 from tests.runs import METHODS
 
-ABSENT = "ray", "mujoco", "scipy", "pandas", "matplotlib", "sklearn", "pyarrow", "imageio"
+
+def modules_of_a_bare_machine():
+    """Return the modules of torch, of the wheels that the script gathers, and of what they need."""
+    script = (ROOT / "scripts/gather-wheels").read_text()
+    listed = re.search(r"packages=\((.*?)\)", script, re.DOTALL)[1].split()
+    waiting, found = [Requirement(name) for name in ("torch", *listed)], set()
+    while waiting:
+        wanted = waiting.pop()
+        found.add(canonicalize_name(wanted.name))
+        for needed in map(Requirement, metadata.requires(wanted.name) or ()):
+            extras = wanted.extras or [""]
+            if not needed.marker or any(needed.marker.evaluate({"extra": e}) for e in extras):
+                waiting.append(needed)
+    return {
+        module
+        for module, packages in metadata.packages_distributions().items()
+        if found & set(map(canonicalize_name, packages))
+    }
+
+
+def check_without(modules, folder, *methods):
+    (folder / "sitecustomize.py").write_text(
+        f"import sys\nsys.modules.update(dict.fromkeys({sorted(modules)}))"
+    )
+    env = {**os.environ, "PYTHONPATH": f"{ROOT}:{folder}"}
+    command = [sys.executable, "-m", "blockrl", "check", "--gpu", "--rehearse", *methods]
+    return subprocess.run(command, env=env, capture_output=True, text=True)
 
 
 @pytest.mark.parametrize("algo", METHODS)
@@ -51,18 +81,24 @@ def test_a_crash_ends_one_part_and_not_the_check():
 
 
 def test_on_a_bare_machine_methods_are_timed_and_the_rest_is_skipped(tmp_path):
-    (tmp_path / "sitecustomize.py").write_text(
-        f"import sys\nsys.modules.update(dict.fromkeys({ABSENT}))"
-    )
-    env = {**os.environ, "PYTHONPATH": f"{ROOT}:{tmp_path}"}
-    command = [sys.executable, "-m", "blockrl", "check", "--gpu", "--rehearse"]
+    absent = metadata.packages_distributions().keys() - modules_of_a_bare_machine() - {"blockrl"}
 
-    result = subprocess.run([*command, "ppo", "pasf-grounded"], env=env, capture_output=True)
+    result = check_without(absent, tmp_path, "ppo", "pasf-grounded")
 
-    lines = result.stdout.decode().splitlines()
-    assert result.returncode == 0, result.stderr
+    lines = result.stdout.splitlines()
+    assert result.returncode == 0, result.stdout + result.stderr
     assert sum("updates a second" in line for line in lines) == 3
     assert [line.split()[1] for line in lines if line.startswith("skipped")] == ["EGL:", "Ray:"]
+
+
+def needs_a_missing_package(*_):
+    import no_such_package  # noqa: F401
+
+
+def test_a_method_that_could_not_run_fails_the_check():
+    found = findings._attempt(needs_a_missing_package, "tasid", "cpu")
+
+    assert (found.level, found.text) == ("error", "no_such_package is not installed.")
 
 
 @pytest.mark.skipif(torch.cuda.is_available(), reason="needs torch to find no GPU")
