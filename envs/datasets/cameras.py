@@ -18,6 +18,8 @@ _SIDE, _TILES, _REACH = 48, 4, 8
 """Pictures are compared at this side, in so many tiles a side, at shifts up to so many pixels."""
 _CLIP, _MOST_CLIPS = 25, 2000
 """The median of a clip of so many steps hides most of what moves."""
+_FEWEST_CLIPS = 8
+"""Of the steadiest part of the logs, which shows the scenery."""
 _VISIBLE = 4.0
 """Grey levels."""
 _LEAST_STILL = 0.3
@@ -44,23 +46,25 @@ def check_cameras(logs: Logs) -> list[Finding]:
                 "255. Scale them to the range that the dataset declares, or name another camera "
                 "in data.cameras."
             )
-        if moved := _displaced(medians, np.array(episodes)):
+        parts = np.array_split(medians, np.clip(len(medians) // _FEWEST_CLIPS, 1, 4))
+        reference, scenery = max(map(_scenery, parts), key=lambda found: found[1].sum())
+        if scenery.mean() < _LEAST_STILL:
+            text = f"Only {scenery.mean():.0%} of the picture of {name!r} stays still."
+            findings.append(Finding("warning", text, "Name a fixed camera in data.cameras."))
+        elif moved := _displaced(medians, np.array(episodes), reference, scenery):
             raise InputError(
                 f"data.path: the camera {name!r} moved during the recording, or its scenery "
                 "changed, so the robot cannot be told from the scenery. Set "
                 f"data.skip={_ranges(moved, logs.data.skip)} to leave out the episodes with "
                 "another view. Train on those afterwards, with --from."
             )
-        if (still := _scenery(medians)[1].mean()) < _LEAST_STILL:
-            text = f"Only {still:.0%} of the picture of {name!r} stays still."
-            findings.append(Finding("warning", text, "Name a fixed camera in data.cameras."))
     return findings
 
 
-def _displaced(clips: NDArray[np.uint8], episodes: NDArray[np.int64]) -> list[int]:
-    """Return the episodes with a clip that has another view than the steadiest quarter has."""
-    quarters = np.array_split(clips, min(4, len(clips)))
-    reference, scenery = max(map(_scenery, quarters), key=lambda found: found[1].sum())
+def _displaced(
+    clips: NDArray[np.uint8], episodes: NDArray[np.int64], reference: Grey, scenery: NDArray[Any]
+) -> list[int]:
+    """Return the episodes with a clip that has another view of the reference's scenery."""
     pictures, texture = (_exposed(clip, reference) for clip in clips), _spread(reference, scenery)
     shifted, unlike = np.array([_compare(at, reference, scenery, texture) for at in pictures]).T
     # Someone may stand in front of the camera for a moment.
