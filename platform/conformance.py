@@ -11,6 +11,7 @@ from blockrl.algorithms.core.plain import PlainRun
 from blockrl.algorithms.core.policy import Policy, Snapshot
 from blockrl.algorithms.core.problem import resolve_problem
 from blockrl.algorithms.core.settings import PresetName
+from blockrl.envs.errors import InputError
 
 DOTS = {
     "name": "blockrl.platform.gpu_check.dots:Dots",
@@ -18,10 +19,11 @@ DOTS = {
     "domains": {"train": [{"wall": 0}, {"wall": 60}, {"wall": 120}]},
 }
 LOCK = {"name": "lock", "horizon": 5}
+_RESUMES = 3
 
 
 def check_method(algo: Mapping[str, Any], env: Mapping[str, Any]) -> None:
-    """Train a method for two `smoke` iterations, and raise `AssertionError` where it falls short.
+    """Train a method for four `smoke` iterations, and raise `AssertionError` where it falls short.
 
     It takes seconds, and needs no Ray.
 
@@ -30,7 +32,7 @@ def check_method(algo: Mapping[str, Any], env: Mapping[str, Any]) -> None:
         env: Its `env` section. `DOTS` and `LOCK` need no renderer.
     """
     problems = {name: resolve_problem(algo, env, preset=name) for name in get_args(PresetName)}
-    first, twin, resumed = (PlainRun(problems["smoke"]) for _ in range(3))
+    first, twin = (PlainRun(problems["smoke"]) for _ in range(2))
     other = PlainRun(resolve_problem(algo, env, preset="smoke", seed=1))
     untrained = _weights(first)
     for run in (first, twin, other):
@@ -41,15 +43,22 @@ def check_method(algo: Mapping[str, Any], env: Mapping[str, Any]) -> None:
         _weights(first) == _weights(twin),
         "One seed gives two results. Draw from the `rng` and the `noise` that you are given.",
     )
-    resumed.restore(first)
-    for run in (first, resumed):
-        run.step()
+    for _ in range(_RESUMES):
+        if first.workers.progress.finished:
+            break
+        earlier, twin = twin, PlainRun(problems["smoke"])
+        try:
+            twin.restore(earlier)
+        except InputError as error:
+            raise AssertionError(str(error)) from None
+        for run in (first, twin):
+            run.step()
+        _require(
+            _weights(first) == _weights(twin),
+            "A resumed run leaves the unbroken one. Keep state in public attributes, or in "
+            "`workers.progress.notes`.",
+        )
     _require(_weights(first) != untrained, "Training leaves the policy as it was.")
-    _require(
-        _weights(first) == _weights(resumed),
-        "A resumed run leaves the unbroken one. Keep state in public attributes, or in "
-        "`workers.progress.notes`.",
-    )
 
     score = json.loads(json.dumps(first.method.final_score(first.workers), allow_nan=False))
     _require({"train", "return"} & score.keys(), "The score has neither `train` nor `return`.")

@@ -40,8 +40,9 @@ def evaluate(
 def evaluate_shifts(
     storage: Storage, overrides: Mapping[str, Any], episodes: int | None, display: Display
 ) -> Score:
-    """Return a goal policy's score under each shift. Without overrides, the run keeps them."""
+    """Return a goal policy's score under each shift. A finished run keeps its own."""
     with storage.reading() as path:
+        finished = (RunFolder(path).summary_if_sound() or {}).get("status") == "finished"
         stored = _StoredRun(path, overrides)
         if stored.problem.env.kind != "goal":
             raise InputError("--shifts changes what a camera sees, so it needs a goal task.")
@@ -55,13 +56,13 @@ def evaluate_shifts(
         display.say("Shifts of the scene are left out: MuJoCo does not draw this environment.")
     if overrides:
         display.say("These are not the run's own settings, so its report will not show the scores.")
-        return found.scores
-    try:
-        with storage.writing() as working_copy:
-            save_shifts(working_copy.path, found, policy)
-            working_copy.publish()
-    except (InputError, OSError) as error:
-        display.say(f"warning: The scores were not kept for the report. {error}")
+    elif not finished:
+        display.say("The run has not finished, so its report will not show the scores.")
+    else:
+        try:
+            save_shifts(storage, found, policy)
+        except (InputError, OSError) as error:
+            display.say(f"warning: The scores were not kept for the report. {error}")
     return found.scores
 
 

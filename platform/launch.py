@@ -1,30 +1,28 @@
 """Start or resume one run, from checking its input to its summary."""
 
+import os
 import shutil
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, nullcontext, redirect_stdout
 from dataclasses import dataclass
 from typing import Any
 
-from blockrl.algorithms.core.settings import Stop
 from blockrl.envs.errors import InputError
 from blockrl.platform.cluster import connection
 from blockrl.platform.cluster.allocator import Allocator
 from blockrl.platform.cluster.gpus import leased_gpu, unused_gpu
 from blockrl.platform.display import Display, output_to
-from blockrl.platform.gate import admit, check_inputs
+from blockrl.platform.gate import admit
 from blockrl.platform.interrupts import Interrupts, catching_signals
+from blockrl.platform.resuming import plan_resume, reopen
 from blockrl.platform.runs.addresses import refuse_taken, resume_command
-from blockrl.platform.runs.files import write_atomically
 from blockrl.platform.runs.folder import OWN_NAMES, RunFolder
 from blockrl.platform.runs.progress_log import read_rows
-from blockrl.platform.runs.storage import Storage, WorkingCopy
+from blockrl.platform.runs.storage import LocalStorage, Storage, WorkingCopy, checkpoint_names
 from blockrl.platform.spec.keys import flatten
 from blockrl.platform.spec.resolve import Spec
 
-_MOVABLE = ("env.module_dir", "algo.module_dir", "data.path")
-_RESUMABLE = ("stop.", "resources.", "checkpoint.", "log", *_MOVABLE)
 _SHOWN_SCORES = ("score/return", "score/ratio", "score/train", "score/validation")
 
 
@@ -48,9 +46,9 @@ def start_run(spec: Spec, storage: Storage, console: Console) -> None:
         working_copy.publish()
         try:
             _train(spec, storage, working_copy, console, refit=False)
-        except InputError:
-            # Refused, so leave the name free for next time.
-            if not read_rows(folder.progress_file):
+        except Exception as error:
+            refused = isinstance(error, InputError) and not read_rows(folder.progress_file)
+            if refused or not folder.progress_file.exists():  # Leave the name free for next time.
                 discard(working_copy, OWN_NAMES)
             raise
 
@@ -59,58 +57,18 @@ def resume_run(storage: Storage, overrides: Mapping[str, Any], console: Console)
     """Train a run on to its end."""
     if "spec.yaml" not in storage.names():
         raise InputError(f"There is no run or sweep at {storage.address}.")
-    with storage.writing() as working_copy, _undone_if_refused(working_copy):
-        spec = reopen(working_copy, overrides)
-        if spec is None:
+    with storage.writing() as working_copy:
+        folder = RunFolder(working_copy.path)
+        if (spec := plan_resume(storage, folder, overrides)) is None:
             console.display.say("The run has finished. A larger stop extends it.")
             return
-        check_inputs(spec)
-        refit = not any(key.startswith("resources.") for key in flatten(overrides))
-        _train(spec, storage, working_copy, console, refit=refit)
 
-
-@contextmanager
-def _undone_if_refused(working_copy: WorkingCopy) -> Iterator[None]:
-    """Give a run its spec and summary back, if a resume is refused before it has trained."""
-    folder = RunFolder(working_copy.path)
-    rows = read_rows(folder.progress_file)
-    before = {
-        path: path.read_bytes() for path in (folder.spec_file, folder.summary_file) if path.exists()
-    }
-    try:
-        yield
-    except InputError:
-        if read_rows(folder.progress_file) == rows:
-            write_atomically(before)
+        def begin() -> None:
+            reopen(folder, spec)
             working_copy.publish()
-        raise
 
-
-def reopen(working_copy: WorkingCopy, overrides: Mapping[str, Any]) -> Spec | None:
-    """Apply a resume's overrides to a run, and return its spec unless nothing is left to do."""
-    overrides = flatten(overrides)
-    if any(key.startswith("stop.") for key in overrides):
-        overrides = {**dict.fromkeys(f"stop.{name}" for name in Stop.model_fields), **overrides}
-    folder = RunFolder(working_copy.path)
-    stored, spec = folder.read_spec(), folder.read_spec(overrides)
-    if fixed := [key for key in overrides if not key.startswith(_RESUMABLE)]:
-        raise InputError(
-            f"{fixed[0]} cannot change once a run has started. A resume may set stop, resources, "
-            "checkpoint, log, data.path and a module_dir; for anything else, train a new run."
-        )
-    folder.mend_summary()
-    summary, stop = folder.read_summary(), spec.problem.stop
-    if summary["status"] == "finished":
-        if stop.share_spent(summary) == 1 or stop == stored.problem.stop:
-            return None
-        if not any(folder.checkpoint_dir.glob("*.json")):
-            raise InputError(f"{working_copy.path} has no checkpoint, so it cannot be extended.")
-        spec.problem.env.check()
-        folder.update_summary("pending")
-    if spec != stored:
-        folder.write_spec(spec)
-        working_copy.publish()
-    return spec
+        refit = not any(key.startswith("resources.") for key in flatten(overrides))
+        _train(spec, storage, working_copy, console, refit=refit, begin=begin)
 
 
 def discard(working_copy: WorkingCopy, names: frozenset[str]) -> None:
@@ -122,31 +80,60 @@ def discard(working_copy: WorkingCopy, names: frozenset[str]) -> None:
     working_copy.publish()
 
 
+@dataclass
+class Attempt:
+    """A try at training a run or a sweep."""
+
+    storage: Storage
+    working_copy: WorkingCopy
+    changed: bool
+    """Whether it has changed what is stored. A resume puts that off until it cannot be refused."""
+    saved: Callable[[], bool]
+    """Returns whether there is a checkpoint to go on from."""
+
+
 @contextmanager
-def on_ray(
-    specs: list[Spec], storage: Storage, working_copy: WorkingCopy, console: Console
-) -> Iterator[Interrupts]:
+def on_ray(specs: list[Spec], attempt: Attempt, console: Console) -> Iterator[Interrupts]:
     """Connect to Ray with signals caught, and say how to resume if the body does not finish."""
-    farewell = f"Stopped. To go on: {resume_command(storage)}"
+    say, command = console.display.say, resume_command(attempt.storage)
+    farewell = f"Stopped. To go on: {command}"
     with ExitStack() as stack:
         try:
             stack.callback(console.display.close)
             if console.divert:
-                stack.enter_context(output_to(working_copy.path / "ray.log"))
-            interrupts = stack.enter_context(catching_signals(console.display.say, farewell))
-            console.display.say(f"Writing to {storage.address}")
+                stack.enter_context(_logging(attempt))
+            interrupts = stack.enter_context(catching_signals(say, farewell))
+            say(f"Writing to {attempt.storage.address}")
             if not connection.joins_a_cluster() and (warning := _gpu_warning(specs)):
-                console.display.say(f"warning: {warning}")
-            stack.enter_context(connection.connected([spec.problem for spec in specs]))
-            interrupts.ray_answers = connection.health_check()
+                say(f"warning: {warning}")
+            with connection.explaining_waits(lambda: say("Waiting for Ray.")):
+                stack.enter_context(connection.connected([spec.problem for spec in specs]))
+            interrupts.ray_answers, interrupts.needs_ray = connection.health_check(), True
             with _as_interrupt(interrupts):
                 yield interrupts
         except KeyboardInterrupt:
-            console.display.say(farewell)
+            say(farewell if attempt.changed else "Stopped. Nothing has changed.")
             raise
         except Exception as error:
-            error.add_note(f"To go on from the last checkpoint: {resume_command(storage)}")
+            if attempt.changed and attempt.saved():
+                error.add_note(f"To go on from the last checkpoint: {command}")
             raise
+
+
+@contextmanager
+def _logging(attempt: Attempt) -> Iterator[None]:
+    """Append all output to `ray.log`, and take it back if nothing else has changed."""
+    log = attempt.working_copy.path / "ray.log"
+    before = log.stat() if log.exists() else None
+    try:
+        with output_to(log):
+            yield
+    finally:
+        if not attempt.changed and before:
+            os.truncate(log, before.st_size)
+            os.utime(log, ns=(before.st_atime_ns, before.st_mtime_ns))
+        elif not attempt.changed:
+            log.unlink()
 
 
 def _gpu_warning(specs: list[Spec]) -> str | None:
@@ -165,13 +152,28 @@ def _as_interrupt(interrupts: Interrupts) -> Iterator[None]:
 
 
 def _train(
-    spec: Spec, storage: Storage, working_copy: WorkingCopy, console: Console, *, refit: bool
+    spec: Spec,
+    storage: Storage,
+    working_copy: WorkingCopy,
+    console: Console,
+    *,
+    refit: bool,
+    begin: Callable[[], None] | None = None,
 ) -> None:
-    display = console.display
-    with on_ray([spec], storage, working_copy, console) as interrupts, ExitStack() as stack:
+    """Train to the end. `begin` is a resume's first change, made once an iteration has run."""
+    display, local = console.display, LocalStorage(working_copy.path)
+    attempt = Attempt(storage, working_copy, not begin, lambda: bool(checkpoint_names(local)))
+
+    def on_begin() -> None:
+        assert begin is not None
+        begin()
+        attempt.changed = True
+
+    with on_ray([spec], attempt, console) as interrupts, ExitStack() as stack:
         from blockrl.platform.training import Training
 
-        allocation = Allocator(display.say, trial=False, refit=refit).allocate(spec)
+        summary = RunFolder(working_copy.path).summary_if_sound() or {}
+        allocation = Allocator(display.say, trial=False, refit=refit).allocate(spec, summary)
         with connection.explaining_waits(lambda: display.say("Waiting for this node's GPU.")):
             gpu = stack.enter_context(
                 leased_gpu(allocation.learner["GPU"] * (not allocation.learners))
@@ -184,20 +186,23 @@ def _train(
                 display.say,
                 gpu,
                 address=storage.address,
-                before_call=interrupts.wait_until_safe,
+                on_begin=begin and on_begin,
             ) as training,
             _as_interrupt(interrupts),
         ):
-            interrupts.rescue = training.rescue
+            interrupts.record_stop = training.record_stop
             display.update(training.share_done(), "starting")
             interrupts.patient = True
-            while training.share_done() < 1 and not interrupts.signalled:
-                row = training.step()
-                display.update(training.share_done(), _describe(row))
-            if interrupts.signalled:
-                training.pause()
-                raise KeyboardInterrupt
-            interrupts.patient = False
+            interrupts.needs_ray = bool(allocation.runners or allocation.learners)
+            try:
+                while training.share_done() < 1 and not interrupts.signalled:
+                    row = training.step()
+                    display.update(training.share_done(), _describe(row))
+                if interrupts.signalled:
+                    training.pause()
+                    raise KeyboardInterrupt
+            finally:
+                interrupts.patient, interrupts.needs_ray = False, True
             training.finish()
     for warning in RunFolder(working_copy.path).read_summary().get("warnings", []):
         display.say(f"warning: {warning}")

@@ -32,14 +32,19 @@ def describe(storage: Storage) -> Iterator[str]:
         runs = read_records([path])
         sweep = SweepRecord.read(path) if (path / SWEEP_RECORD).exists() else None
         summaries = {run.path.name: _summary(run.path, run) for run in runs}
-    saved = max(number(summary.get("saved_at") or 0) for summary in summaries.values())
-    alive = (
-        storage.is_locked()
-        if isinstance(storage, LocalStorage)
-        else time.time() - saved < _SILENCE_S
-    )
+        # A trial may also be resumed on its own.
+        locked = {run.path.name for run in runs if LocalStorage(run.path).is_locked()}
+    if isinstance(storage, LocalStorage):
+        live = set(summaries) if storage.is_locked() else locked
+    else:
+        live = {name for name, summary in summaries.items() if _saved_lately(summary)}
     for run in runs:
-        run.status = "interrupted" if run.status == "running" and not alive else run.status
+        if run.status == "running" and run.path.name not in live:
+            run.status = "interrupted"
+    alive = bool(live)
+    if not isinstance(storage, LocalStorage) and all(run.status != "running" for run in runs):
+        # Only a sweep that is between two trials has nothing running, and nothing interrupted.
+        alive &= bool(sweep) and all(run.status != "interrupted" for run in runs)
 
     unplanned = sweep.unplanned() if sweep else 0
     counts = Counter(run.status for run in runs) + Counter(pending=unplanned)
@@ -58,6 +63,10 @@ def describe(storage: Storage) -> Iterator[str]:
     if counts.keys() & {"pending", "running", "interrupted"}:
         idle = f"Nothing is running. To go on: {resume_command(storage)}"
         yield f"left    {_time_left(runs, summaries, unplanned) if alive else idle}"
+
+
+def _saved_lately(summary: dict[str, Any]) -> bool:
+    return time.time() - number(summary.get("saved_at") or 0) < _SILENCE_S
 
 
 def _summary(path: Path, run: Record) -> dict[str, Any]:

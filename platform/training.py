@@ -6,11 +6,13 @@ from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import asdict
-from typing import TypeVar
+from typing import Any, TypeVar
 
+from blockrl.algorithms.core.arithmetic import Arithmetic
 from blockrl.algorithms.core.rllib.algorithm import MethodAlgorithm, algorithm_class
 from blockrl.algorithms.core.rllib.config import MethodConfig
 from blockrl.algorithms.core.rllib.failures import LearnerLostError
+from blockrl.algorithms.core.rllib.learner import MethodLearner
 from blockrl.algorithms.core.trainer import Trainer
 from blockrl.algorithms.core.verdict import judge
 from blockrl.platform.cluster.allocation import Allocation
@@ -61,7 +63,8 @@ class Training:
         address: Where the run is kept, for its trackers.
         group: The name of its sweep, likewise.
         cpu_clock: Reads the CPU time that counts as this run's.
-        before_call: Called before work is sent to an actor, or a lost one is replaced.
+        sharers: The runs in this process.
+        on_begin: If given, no file changes until an iteration has succeeded. Then this is called.
     """
 
     def __init__(
@@ -75,7 +78,8 @@ class Training:
         address: str = "",
         group: str = "",
         cpu_clock: Callable[[], float] = time.process_time,
-        before_call: Callable[[], None] = lambda: None,
+        sharers: int = 1,
+        on_begin: Callable[[], None] | None = None,
     ) -> None:
         self._working_copy = working_copy
         self._folder = RunFolder(working_copy.path)
@@ -88,7 +92,10 @@ class Training:
         self._losses: Counter[int] = Counter()
         self._tracked_as = (address, group)
         self._cpu_clock = cpu_clock
-        self._before_call = before_call
+        self._sharers = sharers
+        self._on_begin = on_begin
+        self._announcement: dict[str, Any] | None = None
+        """What the summary has yet to be told of this start."""
         self._feeds: Feeds | None = None
 
     def __enter__(self) -> "Training":
@@ -96,11 +103,11 @@ class Training:
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         with suppress(Exception):  # The disk may be full; the first error is what matters.
-            if isinstance(error, Exception):
+            if isinstance(error, Exception) and not self._on_begin:
                 self._folder.update_summary("failed", error=cause_of(error))
                 self._working_copy.publish()
             elif error is not None:
-                self.rescue()
+                self.record_stop()
         self._release()
         if self._feeds:
             for warning in self._feeds.close(FINISHING_S if error is None else LEAVING_S):
@@ -116,15 +123,13 @@ class Training:
 
     def pause(self) -> None:
         """Save, to be resumed."""
-        self._surviving(lambda _: self._started().save("interrupted"))
+        if not self._on_begin:
+            self._surviving(lambda _: self._writer().save("interrupted"))
 
-    def rescue(self) -> None:
-        """Save the last iteration that the driver holds. Any thread may, with or without Ray."""
-        if saver := self._saver:
-            saver.rescue()
-        else:
-            self._folder.update_summary("interrupted")
-            self._working_copy.publish()
+    def record_stop(self) -> None:
+        """Mark the run as interrupted, at its last save. Any thread may, with or without Ray."""
+        if self._saver and not self._on_begin:
+            self._saver.record_stop()
 
     def finish(self) -> None:
         """Save, and score the policy."""
@@ -140,7 +145,6 @@ class Training:
                     self._step(algorithm)
                 return work(algorithm)
             except LearnerLostError:
-                self._before_call()
                 saved = self._saver.saved_iteration if self._saver else 0
                 self._losses[saved] += 1
                 if self._losses[saved] > _MAX_LEARNER_LOSSES:
@@ -157,34 +161,53 @@ class Training:
 
         self._spec.problem.env.check()
         config = rllib_config(self._spec, self._allocation).learners(local_gpu_idx=self._gpu_index)
+        earlier = (self._folder.summary_if_sound() or {}).get("arithmetic")
+        config.cpu_kernels = not earlier or earlier["kernels"]
         with explaining_waits(explain):
             algorithm: MethodAlgorithm = config.build_algo()
         self._algorithm = algorithm
-        algorithm.fills_scores, algorithm.before_call = False, self._before_call
-        self._saver = Saver(self._working_copy, self._spec, algorithm, self._say, self._cpu_clock)
+        algorithm.fills_scores = False
+        self._saver = Saver(
+            self._working_copy, self._spec, algorithm, self._say, self._cpu_clock, self._sharers
+        )
         findings = getattr(algorithm.workers.task_spec, "findings", ())
         notes = [str(found) for found in findings if found.level == "ok"]
         for note in notes:
             self._say(f"note: {note}")
+        arithmetic = algorithm.learners.first(MethodLearner.arithmetic)
+        if change := earlier and arithmetic.change_from(Arithmetic(**earlier)):
+            self._say(f"warning: {change}")
+        used = {"resources": asdict(self._allocation), "arithmetic": asdict(arithmetic)}
+        self._announcement = {**used, "notes": notes}
         if self._spec.origin and not self._saver.saved_iteration:
-            origin = read_origin(self._spec.origin)
+            origin = read_origin(self._spec.origin, self._say)
             algorithm.workers.learn(Trainer.adopt, origin.state)
-            self._saver.publish("running", **{"from": origin.record})
-        self._saver.publish("running", resources=asdict(self._allocation), notes=notes)
-        if self._spec.log and not self._feeds:
-            if "tracking_id" not in self._folder.read_summary():
-                self._saver.publish("running", tracking_id=uuid.uuid4().hex[:16])
-            after = self._saver.saved_iteration
-            self._feeds = Feeds(self._spec.log, self._folder.path, *self._tracked_as, after)
+            self._announcement["from"] = origin.record
+        if not self._on_begin:
+            self._writer()
         return algorithm
 
-    def _started(self) -> Saver:
-        assert self._saver is not None
-        return self._saver
+    def _writer(self) -> Saver:
+        """Return the saver, once the folder says that the run is under way."""
+        saver, announcement = self._saver, self._announcement
+        assert saver is not None
+        if announcement is None:
+            return saver
+        if self._on_begin:
+            self._on_begin()
+        self._on_begin = self._announcement = None
+        if self._spec.log and "tracking_id" not in self._folder.read_summary():
+            announcement["tracking_id"] = uuid.uuid4().hex[:16]
+        saver.log.sync()
+        saver.publish("running", **announcement)
+        if self._spec.log and not self._feeds:
+            after = saver.saved_iteration
+            self._feeds = Feeds(self._spec.log, self._folder.path, *self._tracked_as, after)
+        return saver
 
     def _step(self, algorithm: MethodAlgorithm) -> Row:
-        saver = self._started()
         algorithm.train()
+        saver = self._writer()
         row = {**algorithm.last_metrics, "wall_s": saver.times()["wall_s"]}
         saver.log.append(row)
         self._write_diagnostics(algorithm)
@@ -192,17 +215,20 @@ class Training:
         return row
 
     def _finish(self, algorithm: MethodAlgorithm) -> None:
-        self._started().save("running")
+        if saves_first := not self._on_begin:  # Otherwise nothing is new, and scoring may refuse.
+            self._writer().save("running")
         if algorithm.workers.failure:
             raise algorithm.workers.failure
         score = algorithm.evaluate()
+        if not saves_first:
+            self._writer().save("running")
         self._write_diagnostics(algorithm)
         workers, spec = algorithm.workers, self._spec
         found, own = self._folder.read_summary().get("findings", {}), workers.progress.warnings
         suspects = [*filter(found.get, found), *own]
         learned, warning = judge(spec.problem, spec.preset, workers.task_spec, score, suspects)
         warnings = list(dict.fromkeys([*found, *own, *filter(None, [warning])]))
-        self._started().publish("finished", score=score, learned=learned, warnings=warnings)
+        self._writer().publish("finished", score=score, learned=learned, warnings=warnings)
 
     def _write_diagnostics(self, algorithm: MethodAlgorithm) -> None:
         files = algorithm.workers.files
@@ -213,7 +239,7 @@ class Training:
         algorithm, self._algorithm = self._algorithm, None
         if self._saver:
             with suppress(OSError):
-                self._saver.log.close()
+                self._saver.close()
         if algorithm is not None:
             algorithm.stop()
 

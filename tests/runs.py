@@ -48,6 +48,11 @@ def weights(folder):
     return (folder / "policy" / "weights.safetensors").read_bytes()
 
 
+def contents(folder):
+    """Return the bytes of every file below a folder."""
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
 def summary(folder):
     return RunFolder(folder).read_summary()
 

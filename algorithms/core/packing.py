@@ -39,7 +39,7 @@ def without(manifest: dict[str, Any], key: str) -> dict[str, Any]:
     """Return the manifest of a state less one entry, and less the chunks that only it needs."""
     tree = {"dict": [pair for pair in manifest["tree"]["dict"] if pair[0] != key]}
     used = set(_blobs_in(tree))
-    blobs = [blob if at in used else [] for at, blob in enumerate(manifest["blobs"])]
+    blobs: list[Any] = [blob if at in used else [] for at, blob in enumerate(manifest["blobs"])]
     return {**manifest, "tree": tree, "blobs": blobs}
 
 

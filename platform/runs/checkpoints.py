@@ -1,17 +1,24 @@
-"""`checkpoint/`: a manifest a checkpoint, and the chunks that manifests share."""
+"""`checkpoint/`: a manifest for each checkpoint, and their chunks.
 
+A chunk that two checkpoints share is stored twice, so that no single file is needed by both.
+"""
+
+import errno
 import json
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, nullcontext, suppress
-from dataclasses import dataclass
+from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
-from blockrl.algorithms.core.packing import Unpacker, chunk_names, digest
+from blockrl.algorithms.core.packing import Unpacker, chunk_names, digest, without
 from blockrl.algorithms.core.rllib.groups import Learners
 from blockrl.algorithms.core.rllib.learner import MethodLearner
 from blockrl.envs.errors import InputError
-from blockrl.platform.runs.files import FORMAT, write_atomically
+from blockrl.platform.runs.files import CHECKPOINTS, FORMAT, NewerFormatError, write_atomically
+from blockrl.platform.runs.storage import LocalStorage, Storage, checkpoint_names
+
+T = TypeVar("T")
+Manifest = dict[str, Any]
 
 _CHUNKS_A_CALL = 16
 
@@ -20,158 +27,151 @@ class _DamagedError(Exception):
     pass
 
 
-@dataclass(frozen=True)
-class HeldState:
-    """A learner's state, with those of its chunks that the folder lacked."""
+class Reader:
+    """Reads a run's newest sound checkpoint, even while it trains. No file changes."""
 
-    manifest: dict[str, Any]
-    chunks: dict[str, Any]
+    def __init__(self, storage: Storage, warn: Callable[[str], None] = lambda _: None) -> None:
+        self._storage = storage
+        self._warn = warn
+        self.damaged: set[str] = set()
+        """The files that were found to be of no use."""
 
+    def verify(self) -> None:
+        """Raise `InputError` if there are checkpoints, and none is sound."""
 
-class Checkpoints:
-    """Saves and restores learners. Only the driver touches the disk, a few chunks at a time.
+        def read(manifest: Manifest) -> None:
+            for name in chunk_names(manifest["learner"]):
+                self._chunk(name)
 
-    Args:
-        folder: Where.
-        writing: A lock, which is held while the folder changes but never while a learner is asked.
-    """
+        self._newest(read)
 
-    def __init__(self, folder: Path, writing: AbstractContextManager[Any]) -> None:
-        self._folder = folder
-        self._chunks = folder / "chunks"
-        self._writing = writing
+    def state(self, *, but: str = "") -> tuple[dict[str, Any], dict[str, Any]] | None:
+        """Return the learner's state `but` for one entry, and the driver's, if there are any."""
 
-    def save(self, learners: Learners, iteration: int, driver: dict[str, Any], keep: int) -> None:
-        """Write the chunks that are new, then the manifest, then drop older checkpoints."""
-        state = learners.first(MethodLearner.pack)
-        try:
-            for names in _batches(self._missing(state)):
-                self._write_chunks(learners.first(MethodLearner.read_chunks, names))
-            self._write_manifest(state, iteration, driver)
-            learners.first(MethodLearner.drop_chunks)
-        finally:
-            with self._writing:
-                self._prune(keep)  # After a failure this frees what the unfinished one took.
+        def read(manifest: Manifest) -> tuple[dict[str, Any], dict[str, Any]]:
+            unpacker = Unpacker(wanted := without(manifest["learner"], but))
+            for name in chunk_names(wanted):
+                unpacker.put(name, self._chunk(name))
+            return unpacker.state(), manifest["driver"]
 
-    def hold(self, learners: Learners, earlier: HeldState | None) -> HeldState:
-        """Copy what `save` would write into memory, sharing chunks with an earlier copy."""
-        state, known = learners.first(MethodLearner.pack), earlier.chunks if earlier else {}
-        missing = self._missing(state)
-        chunks = {name: known[name] for name in missing if name in known}
-        for names in _batches([name for name in missing if name not in known]):
-            chunks |= {
-                k: data.copy()
-                for k, data in learners.first(MethodLearner.read_chunks, names).items()
-            }
-        learners.first(MethodLearner.drop_chunks)
-        return HeldState(state, chunks)
+        return self._newest(read)
 
-    def write(self, held: HeldState, iteration: int, driver: dict[str, Any]) -> bool:
-        """Write a held state as a checkpoint, unless a later `save` has overtaken it."""
-        with self._writing:
-            if any(path.name >= _name(iteration) for path in self._manifests()):
-                return False
-            self._write_chunks(held.chunks)
-            self._write_manifest(held.manifest, iteration, driver)
-            return True
+    def restore(self, learners: Learners) -> dict[str, Any] | None:
+        """Load the learners, and return the driver's state. None if there is no checkpoint."""
 
-    def restore(self, learners: Learners, warn: Callable[[str], None]) -> dict[str, Any] | None:
-        """Load the newest sound checkpoint and return the driver's part, or None with none yet."""
-        damaged: list[Path] = []
-        for path in self._manifests():
-            try:
-                manifest = _read(path)
-                learners.all(MethodLearner.begin_restore, manifest["learner"])
-                for names in _batches(chunk_names(manifest["learner"])):
-                    learners.all(
-                        MethodLearner.write_chunks, {name: self._chunk(name) for name in names}
-                    )
-            except _DamagedError as error:
-                warn(f"The checkpoint {path.name} is damaged: {error}.")
-                damaged.append(path)
-                continue
+        def read(manifest: Manifest) -> dict[str, Any]:
+            learners.all(MethodLearner.begin_restore, manifest["learner"])
+            for names in _batches(chunk_names(manifest["learner"])):
+                learners.all(MethodLearner.write_chunks, {n: self._chunk(n) for n in names})
             learners.all(MethodLearner.finish_restore)
-            for unsound in damaged:
-                unsound.unlink()
-            self._prune(None)
-            driver: dict[str, Any] = manifest["driver"]
-            return driver
-        if damaged:
+            return dict(manifest["driver"])
+
+        return self._newest(read)
+
+    def _newest(self, read: Callable[[Manifest], T]) -> T | None:
+        faults: list[str] = []
+        names = checkpoint_names(self._storage)
+        while names:
+            name, *older = names
+            try:
+                found = read(_parse(self._get(name), name))
+            except _DamagedError as error:
+                if name in (now := checkpoint_names(self._storage)):
+                    self.damaged.add(name)
+                    faults.append(f"The checkpoint {Path(name).name} is damaged: {error}.")
+                names = older if name in now else now  # Otherwise a trainer has replaced it.
+                continue
+            for fault in faults:
+                self._warn(f"warning: {fault}")
+            return found
+        if faults:
             raise InputError(
-                f"Every checkpoint in {self._folder} is damaged. Restore that folder from a "
-                "copy, or delete it to train again from the start."
+                f"Every checkpoint of {self._storage.address} is damaged. {faults[0]} Restore "
+                "checkpoint/ from a copy, or delete it and policy/ to train again from the start."
             )
-        self._prune(None)
         return None
 
-    def _missing(self, state: dict[str, Any]) -> list[str]:
-        return [name for name in chunk_names(state) if not (self._chunks / name).exists()]
+    def _chunk(self, name: str) -> bytes:
+        for file in _files_of(name):
+            if digest(data := self._get(file)) == name:
+                if file.endswith(".copy"):
+                    self._warn(f"warning: The chunk {name} is damaged, so its copy is used.")
+                return data
+            self.damaged.add(file)
+        raise _DamagedError(f"chunk {name} is missing or does not match its digest")
 
-    def _write_chunks(self, chunks: dict[str, Any]) -> None:
-        with self._writing:
-            write_atomically({self._chunks / name: data for name, data in chunks.items()})
+    def _get(self, file: str) -> bytes:
+        try:
+            return self._storage.get(file)
+        except OSError as error:
+            if isinstance(error, FileNotFoundError) or error.errno == errno.EIO:
+                return b""
+            raise
 
-    def _write_manifest(self, state: dict[str, Any], iteration: int, driver: Any) -> None:
+
+def save_checkpoint(
+    run: Path, learners: Learners, iteration: int, driver: dict[str, Any], keep: int
+) -> None:
+    """Write the chunks that are needed, then the manifest, then drop older checkpoints.
+
+    Only the driver touches the disk, a few chunks at a time.
+    """
+    state = learners.first(MethodLearner.pack)
+    # A chunk that is there already belongs to an earlier checkpoint, and so gets its second file.
+    lacking = {
+        name: [run / file for file in _files_of(name)[:keep] if not (run / file).exists()]
+        for name in chunk_names(state)
+    }
+    try:
+        for names in _batches([name for name, files in lacking.items() if files]):
+            chunks = learners.first(MethodLearner.read_chunks, names)
+            write_atomically({lacking[name][0]: data for name, data in chunks.items()})
         body = {"driver": driver, "learner": state}
         manifest = {"format": FORMAT, "digest": digest(json.dumps(body).encode()), **body}
-        with self._writing:
-            write_atomically({self._folder / _name(iteration): json.dumps(manifest).encode()})
+        write_atomically(
+            {run / CHECKPOINTS / f"{iteration:09d}.json": json.dumps(manifest).encode()}
+        )
+        learners.first(MethodLearner.drop_chunks)
+    finally:
+        prune(run, keep)  # After a failure this frees what the unfinished one took.
 
-    def _manifests(self) -> list[Path]:
-        return sorted(self._folder.glob("[0-9]*.json"), reverse=True)
 
-    def _chunk(self, name: str) -> bytes:
-        try:
-            data = (self._chunks / name).read_bytes()
-        except FileNotFoundError:
-            raise _DamagedError(f"chunk {name} is missing") from None
-        if digest(data) != name:
-            raise _DamagedError(f"chunk {name} does not match its digest")
-        return data
-
-    def _prune(self, keep: int | None) -> None:
-        needed: set[str] = set()
-        for age, path in enumerate(self._manifests()):
-            try:
-                if keep is None or age < keep:
-                    needed.update(chunk_names(_read(path)["learner"]))
-                    continue
-            except _DamagedError:
-                pass
-            path.unlink()
-        for chunk in self._chunks.glob("*"):
-            if chunk.name not in needed:
-                chunk.unlink()
+def prune(run: Path, keep: int | None = None) -> None:
+    """Delete all but the newest so many readable checkpoints, and the chunks that those lack."""
+    kept: list[Manifest] = []
+    for name in checkpoint_names(LocalStorage(run)):
+        if len(kept) != keep:
+            with suppress(_DamagedError):
+                kept.append(_parse((run / name).read_bytes(), name))
+                continue
+        (run / name).unlink()
+    names = {name for manifest in kept for name in chunk_names(manifest["learner"])}
+    needed = {run / file for name in names for file in _files_of(name)}
+    for chunk in set((run / CHECKPOINTS / "chunks").glob("*")) - needed:
+        chunk.unlink()
 
 
 def read_state(folder: Path) -> dict[str, Any]:
-    """Return the learner's state in the newest sound checkpoint, or nothing. No file changes."""
-    checkpoints = Checkpoints(folder, nullcontext())
-    for path in checkpoints._manifests():
-        with suppress(_DamagedError, FileNotFoundError):
-            unpacker = Unpacker(manifest := _read(path)["learner"])
-            for name in chunk_names(manifest):
-                unpacker.put(name, checkpoints._chunk(name))
-            state: dict[str, Any] = unpacker.state()
-            return state
-    return {}
+    """Return the learner's state in a run's `checkpoint/`, or nothing."""
+    found = Reader(LocalStorage(folder.parent)).state()
+    return found[0] if found else {}
 
 
-def _name(iteration: int) -> str:
-    return f"{iteration:09d}.json"
+def _files_of(chunk: str) -> tuple[str, str]:
+    return f"{CHECKPOINTS}/chunks/{chunk}", f"{CHECKPOINTS}/chunks/{chunk}.copy"
 
 
-def _read(path: Path) -> dict[str, Any]:
+def _parse(data: bytes, name: str) -> Manifest:
     try:
-        manifest: dict[str, Any] = json.loads(path.read_bytes())
-        newer = manifest["format"] > FORMAT
-        if not newer:
-            body = {"driver": manifest["driver"], "learner": manifest["learner"]}
-            sound = digest(json.dumps(body).encode()) == manifest["digest"]
+        manifest: Manifest = json.loads(data)
+        if manifest["format"] > FORMAT:
+            raise NewerFormatError(f"{name} was written by a newer blockrl. Upgrade this one.")
+        body = {"driver": manifest["driver"], "learner": manifest["learner"]}
+        sound = digest(json.dumps(body).encode()) == manifest["digest"]
+    except NewerFormatError:
+        raise
     except (ValueError, KeyError, TypeError):
         raise _DamagedError("its manifest cannot be read") from None
-    if newer:
-        raise InputError(f"{path} was written by a newer blockrl. Upgrade this one.")
     if not sound:
         raise _DamagedError("its manifest does not match its digest")
     return manifest

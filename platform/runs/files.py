@@ -10,11 +10,18 @@ from typing import Any
 
 from blockrl.envs.errors import InputError
 
-FORMAT = 2
+FORMAT = 3
 SWEEP_RECORD, SWEEP_TRIALS, SWEEP_BEST = SWEEP_NAMES = ("sweep.json", "trials.csv", "best.yaml")
 """The files that a sweep keeps beside its trials' folders."""
 TRIAL_RUN = "run"
 """The run folder inside a trial of a plain `tune.Tuner`."""
+CHECKPOINTS = "checkpoint"
+SHIFT_SCORES, SHIFT_SAMPLES = ATTACHMENTS = ("diagnostics/shifts.json", "diagnostics/shifts.png")
+"""What `evaluate --shifts` adds to a finished run. No trainer writes these."""
+
+
+class NewerFormatError(InputError):
+    """A later release wrote a file, so it must not be taken for damaged."""
 
 
 def write_atomically(contents: Mapping[Path, Any]) -> None:
@@ -51,7 +58,9 @@ def read_json(path: Path) -> dict[str, Any]:
     if not isinstance(version, int):
         raise InputError(f"{path} is damaged: it has no format version.")
     if version > FORMAT:
-        raise InputError(f"{path} has format {version}; this blockrl reads {FORMAT}. Upgrade it.")
+        raise NewerFormatError(
+            f"{path} has format {version}; this blockrl reads {FORMAT}. Upgrade it."
+        )
     return dict(values)
 
 

@@ -11,8 +11,16 @@ from typing import TYPE_CHECKING, Any, Literal
 import blockrl
 from blockrl.envs.errors import InputError
 from blockrl.envs.findings import Finding
+from blockrl.envs.goal.layout import ObservationLayout
 from blockrl.envs.registry import bundled_name
-from blockrl.platform.runs.files import FORMAT, json_bytes, read_json, write_atomically
+from blockrl.platform.runs.files import (
+    CHECKPOINTS,
+    FORMAT,
+    NewerFormatError,
+    json_bytes,
+    read_json,
+    write_atomically,
+)
 from blockrl.platform.runs.inputs import keep_inputs
 from blockrl.platform.runs.progress_log import read_rows
 from blockrl.platform.runs.trust import import_remembered, remember_plugins
@@ -40,7 +48,7 @@ class RunFolder:
         self.summary_file = path / "summary.json"
         self.progress_file = path / "progress.csv"
         self.policy_dir = path / "policy"
-        self.checkpoint_dir = path / "checkpoint"
+        self.checkpoint_dir = path / CHECKPOINTS
         self.diagnostics_dir = path / "diagnostics"
 
     def create(self, spec: Spec, findings: Sequence[Finding] = ()) -> None:
@@ -53,8 +61,8 @@ class RunFolder:
         """Return the run's spec. Of what it names, only plug-ins that the user knows are read."""
         if not self.spec_file.is_file():
             raise InputError(f"{self.path} is not a run: it has no spec.yaml.")
-        import_remembered(stored := spec_from_file(self.spec_file, overrides or {}))
-        return resolve(_in_bundled_env(stored))
+        stored = import_remembered(spec_from_file(self.spec_file, overrides or {}))
+        return resolve(_in_bundled_env(self._with_fingerprint(stored)))
 
     def write_spec(self, spec: Spec) -> None:
         """Write the spec, with paths inside the run relative to it."""
@@ -67,20 +75,20 @@ class RunFolder:
     def read_summary(self) -> dict[str, Any]:
         """Return `summary.json`, or that of a run that has yet to start."""
         path = self.summary_file
-        counts = {"iterations": 0, "episodes": 0, "env_steps": 0, "wall_s": 0.0}
-        blank = {"format": FORMAT, "status": "pending", **counts, "versions": {}, "score": {}}
-        return {**blank, **read_json(path)} if path.exists() else blank
+        return blank_summary() | (read_json(path) if path.exists() else {})
+
+    def summary_if_sound(self) -> dict[str, Any] | None:
+        """Return `summary.json`, or None if it is damaged."""
+        try:
+            return self.read_summary()
+        except NewerFormatError:
+            raise
+        except InputError:
+            return None
 
     def mend_summary(self) -> None:
         """Replace a damaged `summary.json`. A resume takes all that it needs from a checkpoint."""
-        try:
-            self.read_summary()
-        except InputError as error:
-            if self.policy_dir.exists() and not any(self.checkpoint_dir.glob("*.json")):
-                raise InputError(
-                    f"{error} With no checkpoint, a resume would replace the policy. "
-                    "`blockrl evaluate` still scores it."
-                ) from None
+        if self.summary_if_sound() is None:
             write_atomically({self.summary_file: json_bytes({"status": "interrupted"})})
 
     def update_summary(self, status: Status, **values: Any) -> None:
@@ -95,6 +103,26 @@ class RunFolder:
         import pandas as pd
 
         return pd.DataFrame(read_rows(self.progress_file)).apply(pd.to_numeric, errors="coerce")
+
+    def _with_fingerprint(self, raw: RawSpec) -> RawSpec:
+        """Earlier runs on logs kept their action bounds and their cameras in the policy alone."""
+        file = self.policy_dir / "policy.json"
+        known = any(key.startswith("data.fingerprint") and v for key, v in raw.values.items())
+        if not raw.values.get("data.path") or known or not file.exists():
+            return raw
+        policy = read_json(file)["description"]
+        bounds = {key: policy[key] for key in ("action_low", "action_high")}
+        kept: dict[str, Any] = {"data.fingerprint": bounds}
+        if raw.values["env.name"] == "dataset" and not raw.values.get("data.cameras"):
+            cameras = ObservationLayout.model_validate(policy["layout"]).cameras
+            kept["data.cameras"] = [camera.image.name for camera in cameras]
+        return replace(raw, values=raw.values | kept)
+
+
+def blank_summary() -> dict[str, Any]:
+    """Return the summary of a run that has yet to start."""
+    counts = {"iterations": 0, "episodes": 0, "env_steps": 0, "wall_s": 0.0}
+    return {"format": FORMAT, "status": "pending", **counts, "versions": {}, "score": {}}
 
 
 def _in_bundled_env(raw: RawSpec) -> RawSpec:

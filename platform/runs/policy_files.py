@@ -1,6 +1,7 @@
 """`policy/`: weights in safetensors, and a description in JSON. Neither can hold code."""
 
 from pathlib import Path
+from typing import Any
 
 import safetensors.numpy
 from safetensors import SafetensorError
@@ -14,6 +15,7 @@ from blockrl.platform.spec.raw import spec_from_file
 
 _WEIGHTS = "weights.safetensors"
 _DESCRIPTION = "policy.json"
+_REMEDY = "If the run has a checkpoint, delete policy/ and resume it to write the policy again."
 
 
 def save_policy(folder: Path, algo: str, snapshot: Snapshot) -> None:
@@ -42,14 +44,26 @@ def read_policy(path: Path) -> Policy:
             f"{path} holds no policy. Give the folder of a run that has reached its first "
             "checkpoint; in a sweep, that of one trial."
         )
-    stored = read_json(folder / _DESCRIPTION)
+    stored, data = _read_pair(folder)
     policy_class = find_algorithm(str(stored.get("algo"))).method().policy
     try:
-        weights = safetensors.numpy.load((folder / _WEIGHTS).read_bytes())
+        weights = safetensors.numpy.load(data)
         policy = policy_class.restore(Snapshot(stored["description"], weights))
     except InputError:
         raise
-    except (OSError, SafetensorError, LookupError, TypeError, ValueError, RuntimeError) as error:
-        raise InputError(f"The policy in {folder} is damaged: {error}") from None
+    except (SafetensorError, LookupError, TypeError, ValueError, RuntimeError) as error:
+        raise InputError(f"The policy in {folder} is damaged: {error}. {_REMEDY}") from None
     policy.reset()
     return policy
+
+
+def _read_pair(folder: Path) -> tuple[dict[str, Any], bytes]:
+    """Return a description and its weights, though a trainer may replace both meanwhile."""
+    while True:
+        stored = read_json(folder / _DESCRIPTION)
+        try:
+            data = (folder / _WEIGHTS).read_bytes()
+        except OSError as error:
+            raise InputError(f"The policy in {folder} is damaged: {error}. {_REMEDY}") from None
+        if repr(read_json(folder / _DESCRIPTION)) == repr(stored):
+            return stored, data

@@ -2,8 +2,10 @@
 
 import csv
 import io
+import math
 import os
 import time
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -29,7 +31,7 @@ class ProgressLog:
         from tensorboardX.record_writer import RecordWriter
 
         self._path = path
-        self._rows = read_rows(path)[:iteration]
+        self._rows = [row for row in _sound_rows(path) if row["iteration"] <= iteration]
         self._columns = write_rows(path, self._rows)
         # The library's `SummaryWriter` works on a thread, where a full disk would go unseen.
         self._events = RecordWriter(str(path.with_name("events.out.tfevents.blockrl")))
@@ -68,6 +70,18 @@ def write_rows(path: Path, rows: list[Row]) -> list[str]:
     numbers = [{key: _number(value) for key, value in row.items()} for row in rows]
     write_atomically({path: csv_bytes(numbers, columns)})
     return columns
+
+
+def _sound_rows(path: Path) -> list[Row]:
+    """Return the rows as numbers. A damaged row is lost, and must not cost the checkpoints."""
+    rows = []
+    with suppress(csv.Error):
+        for text in read_rows(path):
+            with suppress(ValueError):
+                row = {key: _number(value) for key, value in text.items()}
+                if all(math.isfinite(row.get(key, math.nan)) for key in ("iteration", "env_steps")):
+                    rows.append(row)
+    return rows
 
 
 def _number(value: Any) -> int | float:

@@ -1,6 +1,8 @@
 """Where a run or a sweep lives: a folder, an `s3://` address, or the package itself."""
 
-from collections.abc import Callable, Iterator
+import fcntl
+import re
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,9 +11,12 @@ from typing import NoReturn, Protocol
 from filelock import FileLock, Timeout
 
 from blockrl.envs.errors import InputError, suggest
+from blockrl.platform.runs.files import CHECKPOINTS, write_atomically
 
 BUNDLED = Path(__file__).with_name("bundled")
 """Trained runs that come with blockrl, less their checkpoints."""
+_LOCK_WAIT_S = 1.0
+"""`is_locked` holds the lock for an instant, which must not turn a writer away."""
 
 
 @dataclass(frozen=True)
@@ -36,14 +41,30 @@ class Storage(Protocol):
     def names(self) -> set[str]:
         """Return the names at its top; none if it does not exist."""
 
+    def files(self, folder: str) -> list[str]:
+        """Return the path of each file directly inside one of its folders."""
+
+    def get(self, name: str) -> bytes:
+        """Return a file, or raise `FileNotFoundError`."""
+
+    def attach(self, contents: Mapping[str, bytes]) -> None:
+        """Write some of the `ATTACHMENTS`, without getting in a writer's way."""
+
     def reading(self) -> AbstractContextManager[Path]:
         """Give its files and those of its trials in a local folder, checkpoints perhaps not."""
 
     def writing(self, *, chunks: bool = True) -> AbstractContextManager[WorkingCopy]:
         """Give its own files in a local folder, and keep other writers out.
 
+        Nothing stored changes unless the caller writes and publishes.
         Without `chunks`, the bulk of its checkpoints need not be there.
         """
+
+
+def checkpoint_names(storage: Storage) -> list[str]:
+    """Return the paths of a run's checkpoints, newest first."""
+    names = storage.files(CHECKPOINTS)
+    return sorted((name for name in names if re.search(r"/\d+\.json$", name)), reverse=True)
 
 
 def bundled_runs() -> list[str]:
@@ -86,17 +107,26 @@ class LocalStorage:
         """Return the names in the folder."""
         return {entry.name for entry in self.path.glob("*")} if self.path.is_dir() else set()
 
+    def files(self, folder: str) -> list[str]:
+        """Return the path of each file directly inside one of its folders."""
+        return [f"{folder}/{name}" for name in self.child(folder).names()]
+
+    def get(self, name: str) -> bytes:
+        """Return a file."""
+        return (self.path / name).read_bytes()
+
+    def attach(self, contents: Mapping[str, bytes]) -> None:
+        """Write files that no trainer writes, and so need no lock."""
+        write_atomically({self.path / name: data for name, data in contents.items()})
+
     def is_locked(self) -> bool:
         """Return whether a process is writing here."""
-        if not (self.path / ".lock").exists():
-            return False
         try:
-            with FileLock(self.path / ".lock", blocking=False):
-                return False
-        except Timeout:
-            return True
-        except OSError:  # Someone else's folder.
-            return True
+            with (self.path / ".lock").open("rb") as file:  # `FileLock` would open it to write.
+                fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        except OSError as error:
+            return not isinstance(error, FileNotFoundError)
+        return False
 
     @contextmanager
     def reading(self) -> Iterator[Path]:
@@ -108,7 +138,7 @@ class LocalStorage:
     @contextmanager
     def writing(self, *, chunks: bool = True) -> Iterator[WorkingCopy]:
         """Give the folder, under a lock that ends with this process at the latest."""
-        lock = FileLock(self.path / ".lock", blocking=False, thread_local=False)
+        lock = FileLock(self.path / ".lock", timeout=_LOCK_WAIT_S, thread_local=False)
         try:
             self.path.mkdir(parents=True, exist_ok=True)
             lock.acquire()
@@ -131,6 +161,10 @@ class BundledStorage(LocalStorage):
     def address(self) -> str:
         """`bundled://` and its name."""
         return f"bundled://{self.path.name}"
+
+    def attach(self, contents: Mapping[str, bytes]) -> NoReturn:
+        """Refuse."""
+        self.writing()
 
     def writing(self, *, chunks: bool = True) -> NoReturn:
         """Refuse."""

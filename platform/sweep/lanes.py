@@ -1,4 +1,4 @@
-"""Hand trials to Tune: on a GPU while one has room, and on CPUs that would otherwise stand idle."""
+"""Hand trials to Tune, alone or in stacks."""
 
 from collections import deque
 from collections.abc import Callable
@@ -22,8 +22,6 @@ class TrialConfig:
     allocation: Allocation
     task: str
     """Trials with the same text compete under ASHA."""
-    needs_its_gpu: bool = True
-    """If not, the spec left that open."""
     settings: dict[str, Any] = field(default_factory=dict)
     """Its values of the grid's keys."""
     sweep: str = ""
@@ -41,12 +39,12 @@ class TrialConfig:
 
 
 class Lanes:
-    """Decides where each trial runs only once there is room for it.
+    """Hands out the waiting trials, and asks a search for more once there is room.
 
     Args:
         trial_configs: In order.
         capacity: Returns the cluster's resources, busy or not.
-        grows: Whether an autoscaler watches, for which one trial too many is asked of each kind.
+        grows: Whether an autoscaler watches, for which one trial too many is asked.
         more: Returns a search's next trials, given whether any are running. It may have none.
     """
 
@@ -65,23 +63,13 @@ class Lanes:
     def take(self, key: str) -> TrialConfig | None:
         """Return the next trial, to be known by `key`, or None if it should wait."""
         # A search chooses as late as it can, so that it knows the most.
-        if not self._waiting and (
-            not self._out or self._has_room("CPU", next(iter(self._out.values())), self._capacity())
-        ):
+        if not self._waiting and (not self._out or self._has_room(next(iter(self._out.values())))):
             self._waiting.extend(self._more(bool(self._out)))
         if not self._waiting:
             return None
-        trial_config = self._waiting[0]
-        allocation = trial_config.allocation
-        if allocation.learner["GPU"] and not trial_config.needs_its_gpu and self._out:
-            capacity, needs = self._capacity(), total(allocation.bundles())
-            if not self._has_room("GPU", needs, capacity):
-                if not self._has_room("CPU", needs, capacity):
-                    return None
-                allocation = replace(allocation, learner=allocation.learner | {"GPU": 0.0})
-        self._out[key] = total(allocation.bundles())
-        self._waiting.popleft()
-        return replace(trial_config, allocation=allocation, companions=self._like(trial_config))
+        trial_config = self._waiting.popleft()
+        self._out[key] = total(trial_config.allocation.bundles())
+        return replace(trial_config, companions=self._like(trial_config))
 
     @property
     def idle(self) -> bool:
@@ -94,13 +82,16 @@ class Lanes:
 
     def _like(self, first: TrialConfig) -> tuple[TrialConfig, ...]:
         """Take the waiting trials that join this one's stack."""
-        kind = attrgetter("task", "allocation", "needs_its_gpu", "stack")
+        kind = attrgetter("task", "allocation", "stack")
         alike = (other for other in self._waiting if kind(other) == kind(first))
         companions = tuple(islice(alike, first.stack - 1))
         for companion in companions:
             self._waiting.remove(companion)
         return companions
 
-    def _has_room(self, name: str, needs: Bundle, capacity: Bundle) -> bool:
-        used = sum(bundle.get(name, 0) for bundle in self._out.values())
-        return used + (0 if self._grows else needs.get(name, 0)) <= capacity.get(name, 0)
+    def _has_room(self, needs: Bundle) -> bool:
+        used, capacity = total(list(self._out.values())), self._capacity()
+        return all(
+            used[name] + (0 if self._grows else amount) <= capacity.get(name, 0)
+            for name, amount in needs.items()
+        )

@@ -5,23 +5,25 @@ import sys
 import threading
 import time
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import redirect_stdout
 from dataclasses import dataclass
 from typing import Any
 
 from blockrl.envs.errors import InputError
 from blockrl.envs.goal.connection import release
+from blockrl.envs.loading import load
 from blockrl.envs.validation import validate
 from blockrl.platform.cluster import connection
 from blockrl.platform.cluster.allocator import Allocator
 from blockrl.platform.display import Display
-from blockrl.platform.gate import admit, check_inputs
+from blockrl.platform.gate import admit
 from blockrl.platform.interrupts import Interrupts
-from blockrl.platform.launch import Console, discard, on_ray, reopen
+from blockrl.platform.launch import Attempt, Console, discard, on_ray
+from blockrl.platform.resuming import plan_resume, reopen, resumed_spec
 from blockrl.platform.runs.addresses import refuse_taken
 from blockrl.platform.runs.files import SWEEP_NAMES
-from blockrl.platform.runs.folder import RunFolder
+from blockrl.platform.runs.folder import OWN_NAMES, RunFolder, blank_summary
 from blockrl.platform.runs.storage import LocalStorage, Storage, WorkingCopy
 from blockrl.platform.spec.keys import flatten
 from blockrl.platform.spec.resolve import Spec
@@ -62,18 +64,24 @@ def start_sweep(plan: Plan, storage: Storage, console: Console) -> SweepResult:
                 RunFolder(trial_working_copy.path).create(spec, warnings)
                 trial_working_copy.publish()
         record.write(working_copy.path)
+        working_copy.publish()
         sweep = _Sweep(storage, working_copy, record, console.display)
         try:
             return sweep.run([trial.name for trial in plan.trials], console, refit=False)
-        except InputError:
+        except Exception:
             if not sweep.started:  # Refused, so leave the name free for next time.
-                own = {*SWEEP_NAMES, *(t.name for t in plan.trials)}
-                discard(working_copy, frozenset(own))
+                for trial in plan.trials:
+                    with storage.child(trial.name).writing() as trial_working_copy:
+                        discard(trial_working_copy, OWN_NAMES)
+                discard(working_copy, frozenset({*SWEEP_NAMES, *(t.name for t in plan.trials)}))
             raise
 
 
 def resume_sweep(storage: Storage, overrides: Mapping[str, Any], console: Console) -> SweepResult:
-    """Run the trials that have not finished, failed ones included."""
+    """Run the trials that have not finished, failed ones included.
+
+    No file changes until every trial has been checked, and Ray has room for them.
+    """
     overrides = flatten(overrides)
     ours = {
         k.removeprefix("sweep."): overrides.pop(k) for k in list(overrides) if "sweep." in k[:6]
@@ -84,46 +92,102 @@ def resume_sweep(storage: Storage, overrides: Mapping[str, Any], console: Consol
         if (record.sweeping.search == "grid") == bool(record.studies):
             raise InputError("sweep.search cannot turn a grid into a search, or back. Start anew.")
         require_optuna(record.sweeping)
-        record.write(working_copy.path)
-        unfinished = []
-        for trial in record.trials:
-            with storage.child(trial.name).writing(chunks=False) as trial_working_copy:
-                if trial.name in record.stopped:
-                    RunFolder(trial_working_copy.path).mend_summary()
-                elif spec := reopen(trial_working_copy, overrides):
-                    check_inputs(spec)
-                    unfinished.append(trial.name)
+        specs, summaries = _plan_trials(storage, record, overrides)
+
+        def begin() -> None:
+            for name, summary in summaries.items():
+                with storage.child(name).writing(chunks=False) as trial:
+                    if RunFolder(trial.path).summary_if_sound() != summary:
+                        raise InputError(
+                            f"Another process is writing {storage.child(name).address}. Wait for "
+                            "it to end, or end it."
+                        )
+            working_copy.publish()  # On S3 this is refused if the sweep's own driver is at work.
+            record.write(working_copy.path)
+            for name in summaries:
+                with storage.child(name).writing(chunks=False) as trial:
+                    (folder := RunFolder(trial.path)).mend_summary()
+                    if name in specs:
+                        reopen(folder, resumed_spec(folder, overrides))
+                    trial.publish()
+
         refit = not any(key.startswith("resources.") for key in overrides)
-        return _Sweep(storage, working_copy, record, console.display).run(
-            unfinished, console, refit=refit
-        )
+        sweep = _Sweep(storage, working_copy, record, console.display, specs, begin)
+        return sweep.run(list(specs), console, refit=refit)
+
+
+def _plan_trials(
+    storage: Storage, record: SweepRecord, overrides: Mapping[str, Any]
+) -> tuple[dict[str, Spec], dict[str, Summary | None]]:
+    """Return the spec of each trial that goes on, and the summary of each that will change."""
+    specs, summaries, opened = {}, {}, set()
+    for name in (trial.name for trial in record.trials):
+        if "spec.yaml" not in (trial := storage.child(name)).names():
+            raise InputError(f"{trial.address} has no spec.yaml. Restore that trial from a copy.")
+        with trial.reading() as path:
+            folder = RunFolder(path)
+            summary = folder.summary_if_sound()
+            spec = None if name in record.stopped else plan_resume(trial, folder, overrides)
+            if spec and (env := repr(spec.problem.env)) not in opened:
+                opened.add(env)
+                _try_env(spec)
+        if spec:
+            load("blockrl.platform.runs.checkpoints:Reader")(trial).verify()
+            specs[name] = spec
+        if spec or summary is None:
+            summaries[name] = summary
+    return specs, summaries
+
+
+def _try_env(spec: Spec) -> None:
+    """Raise `InputError` if the environment is refused. If it crashes, its trials fail alone."""
+    try:
+        with redirect_stdout(sys.stderr), spec.problem.env.opened():
+            pass
+    except Exception as error:
+        if isinstance(error, InputError):
+            raise
 
 
 class _Sweep:
-    """Listens to Tune, and keeps the progress bar and the sweep's files in step."""
+    """Listens to Tune, and keeps the progress bar and the sweep's files in step.
+
+    A resume gives the `specs` that it changes, and the function that will `begin` to change files.
+    """
 
     def __init__(
-        self, storage: Storage, working_copy: WorkingCopy, record: SweepRecord, display: Display
+        self,
+        storage: Storage,
+        working_copy: WorkingCopy,
+        record: SweepRecord,
+        display: Display,
+        specs: Mapping[str, Spec] | None = None,
+        begin: Callable[[], None] | None = None,
     ) -> None:
         self.started = False
         self._storage = storage
         self._working_copy = working_copy
         self._record = record
         self._display = display
-        self._specs: dict[str, Spec] = {}
+        self._attempt = Attempt(storage, working_copy, not begin, lambda: self.started)
+        self._first_change = begin
+        self._specs = dict(specs or {})
         self._summaries: dict[str, Summary] = {}
         self._shares: dict[str, float] = {}
         self._failures: dict[str, str] = {}
         self._signals = Interrupts()
-        self._writing = threading.Lock()
+        self._writing = threading.RLock()
         for trial in record.trials:
             self._read(trial.name)
-        self._write()
+        if not begin:
+            self._write()
 
     def run(self, names: list[str], console: Console, *, refit: bool) -> SweepResult:
         self._shares = dict.fromkeys(self._specs.keys() - set(names), 1.0)
         if names or self._record.unplanned():
             self._tune(names, console, refit)
+        else:
+            self._begin()
         statuses = Counter(
             self._record.status(trial, self._summaries[trial.name]) for trial in self._record.trials
         )
@@ -149,7 +213,7 @@ class _Sweep:
             self._display.say(f"Trial {name} failed: {failure}")
         self._read(name)
         self.advanced(name, 1.0)
-        if time.monotonic() - self._written_at >= _TABLES_EVERY_S:
+        if failure or time.monotonic() - self._written_at >= _TABLES_EVERY_S:
             self._write()
 
     def stopped(self, name: str) -> None:
@@ -171,12 +235,10 @@ class _Sweep:
     def _config(self, trial: Trial) -> TrialConfig:
         spec, storage = self._specs[trial.name], self._storage.child(trial.name)
         task = json.dumps(task_of(spec.problem.algo.name, trial.settings), sort_keys=True)
-        asked_for_gpu = spec.resources.gpus_per_learner is not None
-        allocation, sweep = self._allocator.allocate(spec), self._storage.address.rpartition("/")[2]
+        allocation = self._allocator.allocate(spec, self._summaries[trial.name])
+        sweep = self._storage.address.rpartition("/")[2]
         stack = self._record.sweeping.stack if stacks(spec) else 1
-        return TrialConfig(
-            trial.name, storage, allocation, task, asked_for_gpu, trial.settings, sweep, stack
-        )
+        return TrialConfig(trial.name, storage, allocation, task, trial.settings, sweep, stack)
 
     def _tune(self, names: list[str], console: Console, refit: bool) -> None:
         specs = (
@@ -186,7 +248,7 @@ class _Sweep:
         sweeping = self._record.sweeping
         if any(spec.problem.env.one_robot for spec in specs) and not sweeping.max_concurrent:
             sweeping = sweeping.model_copy(update={"max_concurrent": 1})
-        with on_ray(specs, self._storage, self._working_copy, console) as signals:
+        with on_ray(specs, self._attempt, console) as signals:
             from blockrl.platform.sweep.tuning import tune_trials
 
             self._allocator = allocator = Allocator(self._display.say, trial=True, refit=refit)
@@ -194,11 +256,13 @@ class _Sweep:
             trial_configs = [self._config(t) for t in self._record.trials if t.name in wanted]
             if isinstance(self._storage, LocalStorage):
                 connection.check_shared(self._storage.path)
-            self.started = signals.patient = True
+            signals.patient = True
+            self._begin()
+            self.started = True
             if names:
                 self.advanced(names[0], 0.0)
             self._signals = signals
-            signals.rescue = self._refresh
+            signals.record_stop = self._refresh
             try:
                 tune_trials(
                     trial_configs,
@@ -214,6 +278,14 @@ class _Sweep:
             if signals.signalled:
                 raise KeyboardInterrupt
 
+    def _begin(self) -> None:
+        if self._first_change:
+            self._first_change()
+            self._attempt.changed = True
+            for name in self._summaries:
+                self._read(name)
+            self._write()
+
     def _refresh(self) -> None:
         for name in [n for n, s in self._summaries.items() if s["status"] != "finished"]:
             self._read(name)
@@ -222,7 +294,7 @@ class _Sweep:
     def _read(self, name: str) -> None:
         with self._storage.child(name).reading() as path:
             folder = RunFolder(path)
-            self._summaries[name] = folder.read_summary()
+            self._summaries[name] = folder.summary_if_sound() or blank_summary()
             if name not in self._specs:
                 self._specs[name] = folder.read_spec()
         if name in self._failures:  # A trial that died could not say so itself.

@@ -16,7 +16,6 @@ from blockrl.algorithms.discrete.descent import small_products
 from blockrl.envs.errors import InputError
 from blockrl.envs.goal.connection import keeping
 from blockrl.envs.loading import work_in
-from blockrl.platform.cluster.allocation import Allocation
 from blockrl.platform.runs.folder import RunFolder
 from blockrl.platform.spec.raw import spec_from_file
 from blockrl.platform.spec.resolve import resolve
@@ -25,6 +24,8 @@ from blockrl.platform.training import Training, cause_of
 
 _FIRST_FOLDER = Path.cwd()
 """In a job, this node's copy of its working directory. Tune leaves it for a folder of its own."""
+_warnings: list[str] = []
+"""What this process's trials have warned of since its last result, for the driver to show."""
 
 
 class TrialRun(tune.Trainable):
@@ -39,7 +40,7 @@ class TrialRun(tune.Trainable):
         """Open nothing yet: an error here would cost the actor."""
         first, clock = config["trial"], _SharedClock(lambda: len(self._running))
         self._clock = clock
-        self._running: list[_Member] = [_Member(m, first.allocation, clock) for m in first.members]
+        self._running: list[_Member] = [_Member(m, first, clock) for m in first.members]
 
     def step(self) -> dict[str, Any]:
         """Return the first run's result, with all of theirs under `members`."""
@@ -49,7 +50,8 @@ class TrialRun(tune.Trainable):
         self._clock()
         pairs = zip(self._running, results, strict=True)
         self._running = [member for member, result in pairs if not result["done"]]
-        return {**results[0], "members": results, "done": not self._running}
+        warnings, _warnings[:] = list(_warnings), []
+        return {**results[0], "members": results, "warnings": warnings, "done": not self._running}
 
     def reset_config(self, new_config: dict[str, Any]) -> bool:
         """Take on other trials."""
@@ -79,8 +81,8 @@ class _SharedClock:
 class _Member:
     """One run."""
 
-    def __init__(self, trial: TrialConfig, allocation: Allocation, clock: _SharedClock) -> None:
-        self._trial, self._allocation, self._clock = trial, allocation, clock
+    def __init__(self, trial: TrialConfig, first: TrialConfig, clock: _SharedClock) -> None:
+        self._trial, self._first, self._clock = trial, first, clock
         self._opened = ExitStack()
         self._training: Training | None = None
 
@@ -118,11 +120,12 @@ class _Member:
         training = Training(
             working_copy,
             spec,
-            self._allocation,
-            _log,
+            self._first.allocation,
+            self._say,
             address=storage.address,
             group=trial.sweep,
             cpu_clock=self._clock,
+            sharers=len(self._first.members),
         )
         return self._opened.enter_context(training)
 
@@ -139,6 +142,7 @@ class _Member:
             self._training = training
         return {**result, "done": result["share"] >= 1}
 
-
-def _log(text: str) -> None:
-    print(text, file=sys.stderr)
+    def _say(self, text: str) -> None:
+        print(text, file=sys.stderr)
+        if text.startswith("warning: "):
+            _warnings.append(text.replace(": ", f": trial {self._trial.name}: ", 1))

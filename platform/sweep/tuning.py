@@ -153,6 +153,8 @@ class _Relay(_DriverOnly, tune.Callback):
     def on_trial_result(
         self, iteration: int, trials: Any, trial: Any, result: Any, **_: Any
     ) -> None:
+        for warning in result["warnings"]:
+            self._say(warning)
         for member in result["members"]:
             if member["done"]:
                 self._ended.add(member["name"])

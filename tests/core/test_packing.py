@@ -5,6 +5,7 @@ import pytest
 import torch
 
 from blockrl.algorithms.core.packing import CHUNK_BYTES, Packed, Unpacker, chunk_names
+from blockrl.envs.errors import InputError
 
 
 def round_trip(state):
@@ -61,5 +62,5 @@ def test_a_buffer_that_grows_costs_only_its_new_chunks():
 
 
 def test_an_object_is_refused_rather_than_pickled():
-    with pytest.raises(TypeError, match="Generator"):
+    with pytest.raises(InputError, match="Generator"):
         Packed({"rng": np.random.default_rng()})

@@ -5,17 +5,31 @@ import os
 import shutil
 import signal
 from pathlib import Path
+from types import SimpleNamespace
 
 import psutil
 import pytest
 import torch
 
+from blockrl import InputError
+from blockrl.algorithms.core.plain import RolloutWorker
+from blockrl.platform import saving
+from blockrl.platform.cluster import connection
 from blockrl.platform.runs.folder import RunFolder
 from blockrl.platform.runs.storage import LocalStorage
 from blockrl.platform.training import Training
 from tests.clusters import ROOT, Cluster, end_tree, wait_for
 from tests.platform import saboteur
-from tests.runs import METHODS, assert_as_if_unbroken, small_spec, summary, weights, words
+from tests.runs import (
+    METHODS,
+    assert_as_if_unbroken,
+    contents,
+    small_spec,
+    summary,
+    unbroken,
+    weights,
+    words,
+)
 
 pytestmark = pytest.mark.usefixtures("ray_cluster")
 _TURNS = itertools.cycle(METHODS)
@@ -103,9 +117,9 @@ def test_a_private_ray_ends_with_its_driver(fault, tmp_path):
 
 @pytest.mark.parametrize("learners", [1, pytest.param(0, marks=pytest.mark.exhaustive)])
 @pytest.mark.parametrize("fault", ["sigterm to all", "sigterm to all, with episodes in hand"])
-def test_sigterm_to_every_process_keeps_what_no_checkpoint_held(fault, learners, cli, tmp_path):
+def test_sigterm_to_every_process_keeps_a_checkpoint(fault, learners, cli, tmp_path):
     out = tmp_path / "run"
-    actors = {"resources.runners": 1, "resources.learners": learners, "checkpoint.every": 100}
+    actors = {"resources.runners": 1, "resources.learners": learners, "checkpoint.every": "null"}
     command = ["train", *words("pasf", actors), "--out", out]
 
     # With the garbage collector as users have it: it decides which of Ray's objects still live.
@@ -117,6 +131,41 @@ def test_sigterm_to_every_process_keeps_what_no_checkpoint_held(fault, learners,
     resumed = cli("resume", out, "resources.runners=0", "resources.learners=0")
     assert "Continuing after iteration" in resumed.err
     assert_as_if_unbroken("pasf", out)
+
+
+def test_a_run_with_no_actors_saves_its_iteration_though_sigterm_has_ended_ray(tmp_path):
+    inline = {"resources.runners": 0, "resources.learners": 0, "checkpoint.every": 100}
+    command = ["train", *words("ppo", inline), "--out", tmp_path / "run"]
+
+    with Cluster() as private:
+        stopped = saboteur.run(private.env, tmp_path / "log", command, "sigterm to all")
+
+    assert stopped.status == 130, stopped.output
+    assert [file.name for file in tmp_path.glob("run/checkpoint/*.json")] == ["000000003.json"]
+
+
+@pytest.mark.parametrize(
+    ("cost", "saved"), [(0.0, [1, 2, 3, 4, 5, 6]), (0.5, [1, 4]), (100.0, [1])]
+)
+def test_saving_takes_a_twentieth_of_the_time(cost, saved, cli, monkeypatch):
+    """An iteration takes 4 s by this clock. So after a save of 0.5 s, the third one is due."""
+    clock, found, save = SimpleNamespace(now=0.0), [], saving.save_checkpoint
+
+    def slow_save(run, learners, iteration, *rest):
+        clock.now += cost
+        found.append(iteration)
+        save(run, learners, iteration, *rest)
+
+    def tick(algorithm):
+        clock.now += 4
+
+    monkeypatch.setattr(saving, "time", SimpleNamespace(monotonic=lambda: clock.now, time=float))
+    monkeypatch.setattr(saving, "save_checkpoint", slow_save)
+    before_iterations(monkeypatch, dict.fromkeys(range(6), tick))
+    settings = {"checkpoint.every": "null", "stop.iterations": 6}
+
+    assert cli("train", *words("ppo", settings), "--out", "run").status == 0
+    assert found == sorted({*saved, 6})
 
 
 @spread("a runner, then the learner")
@@ -205,18 +254,74 @@ def test_a_stop_that_a_finished_run_has_passed_leaves_its_spec_alone(stop, cli, 
     assert (out / "spec.yaml").read_bytes() == before
 
 
-def test_with_no_sound_checkpoint_nothing_is_overwritten(cli, tmp_path):
-    out = tmp_path / "run"
-    cli("train", *words("ppo"), "--out", out)
-    files = [out / name for name in ("progress.csv", "spec.yaml", "summary.json")]
-    before = weights(out), [file.read_bytes() for file in files]
-    shutil.rmtree(out / "checkpoint" / "chunks")
+def no_ray(monkeypatch):
+    def fail(problems):
+        raise RuntimeError("Ray did not start.")
 
-    result = cli("resume", out, "stop.iterations=5")
+    monkeypatch.setattr(connection, "connected", fail)
 
-    assert result.status == 2
-    assert "Every checkpoint" in result.err
-    assert (weights(out), [file.read_bytes() for file in files]) == before
+
+def refusing_env(monkeypatch):
+    def refuse(*arguments):
+        print("The arm is parked.")
+        raise InputError("The arm is switched off.")
+
+    monkeypatch.setattr(RolloutWorker, "__call__", refuse)
+
+
+@pytest.mark.parametrize("status", ["finished", "interrupted"])
+def test_a_refused_resume_leaves_every_byte(status, cli, monkeypatch, tmp_path):
+    cli("train", *words("ppo"), "--out", first := tmp_path / "first")
+    if status == "interrupted":  # With a row and a damaged checkpoint that a resume would drop.
+        RunFolder(first).update_summary(status)
+        (first / "checkpoint/000000004.json").write_text("{")
+    refusals = {
+        "Every checkpoint": lambda run, _: shutil.rmtree(run / "checkpoint/chunks"),
+        "has no checkpoint": lambda run, _: shutil.rmtree(run / "checkpoint"),
+        "Ray did not start": lambda _, patch: no_ray(patch),
+        "switched off": lambda _, patch: refusing_env(patch),
+        "Lower resources.runners": lambda *_: None,
+    }
+    for cause, arrange in refusals.items():
+        run = shutil.copytree(first, tmp_path / cause)
+        with monkeypatch.context() as patch:
+            arrange(run, patch)
+            before, runners = contents(run), 40 if "runners" in cause else 0
+
+            result = cli("resume", run, "stop.iterations=5", f"resources.runners={runners}")
+
+        assert result.status and cause in result.err and "To go on" not in result.err
+        assert contents(run) == before
+
+
+def test_no_resume_is_advised_without_a_checkpoint(cli, monkeypatch, tmp_path):
+    def crash(algorithm):
+        raise KeyError("the arm")
+
+    with monkeypatch.context() as patch:
+        no_ray(patch)
+        unstarted = cli("train", *words("ppo"), "--out", "run")
+    before_iterations(monkeypatch, {0: crash, 1: crash})
+    at_once = cli("train", *words("ppo"), "--out", "run")
+    later = cli("resume", "run")
+
+    assert "Ray did not start" in unstarted.err and "the arm" in at_once.err
+    assert "blockrl resume" not in unstarted.err + at_once.err
+    assert "blockrl resume" in later.err and "1 failed" in cli("status", "run").out
+
+
+def test_a_damaged_log_summary_or_policy_costs_no_checkpoint(cli, tmp_path):
+    cli("train", *words("ppo", {"stop.iterations": 3}), "--out", run := tmp_path / "run")
+    rows = (run / "progress.csv").read_text().splitlines()
+    (run / "progress.csv").write_text("\n".join([rows[0], f"?{rows[1]}", *rows[2:], ""]))
+    before = weights(run)
+    shutil.rmtree(run / "policy")
+
+    assert cli("resume", run).status == 0 and weights(run) == before
+    (run / "summary.json").write_text("{")
+    assert cli("resume", run, "stop.iterations=4").status == 0
+    assert weights(run) == unbroken("ppo")[0]
+    assert RunFolder(run).read_progress()["iteration"].tolist() == [2, 3, 4]
 
 
 def test_a_run_resumes_without_its_gpu(cli, tmp_path):

@@ -182,3 +182,9 @@ def test_each_task_gets_its_own_choice():
     ]
 
     assert [group["best"] for group in select(outcomes)] == [{"algo.n": 5}, {"algo.n": 10}]
+
+
+def test_a_best_return_of_zero_has_no_sign():
+    (group,) = select([Outcome("ppo", {}, {"return": 0.0})])
+
+    assert str(group["value"]) == "0.0"

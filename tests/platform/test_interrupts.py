@@ -1,23 +1,28 @@
+import os
 import signal
-import time
+import threading
+
+import pytest
 
 from blockrl.platform import interrupts as module
 
 
-def test_after_sigterm_a_call_on_ray_waits_for_the_rescue_and_then_goes_ahead(monkeypatch):
-    monkeypatch.setattr(module, "_DYING_S", 0.0)
-    events = []
+@pytest.mark.parametrize(
+    ("needs_ray", "answers", "expected"),
+    [(True, False, ["farewell", 130]), (True, True, []), (False, False, [])],
+)
+def test_sigterm_ends_only_work_that_needs_a_ray_that_has_gone(
+    needs_ray, answers, expected, monkeypatch
+):
+    events, recorded = [], threading.Event()
+    monkeypatch.setattr(module, "_DYING_S", 0.01)
+    monkeypatch.setattr(os, "_exit", events.append)
 
-    def rescue():
-        time.sleep(0.3)
-        events.append("rescued")
-
-    with module.catching_signals(lambda _: None, "") as interrupts:
-        interrupts.patient, interrupts.rescue = True, rescue
-        interrupts.wait_until_safe()
-        events.append("called")
+    with module.catching_signals(events.append, "farewell") as interrupts:
+        interrupts.patient, interrupts.needs_ray = True, needs_ray
+        interrupts.ray_answers = lambda: answers
+        interrupts.record_stop = recorded.set
         signal.raise_signal(signal.SIGTERM)
-        interrupts.wait_until_safe()
-        events.append("called")
+        assert recorded.wait(60)
 
-    assert events == ["called", "rescued", "called"]
+    assert interrupts.signalled and events[:-1] == expected

@@ -10,13 +10,15 @@ from tests.runs import small_spec
 BOX = {"CPU": 64, "GPU": 1}
 
 
-def lanes(algo, asked=None, grows=False):
+def lanes(
+    algo,
+    asked=None,
+):
     gains = small_spec(algo).problem.algo.gains_from_gpu
     allocation = allocate(Resources(gpus_per_learner=asked), [BOX], trial=True, gpu=gains)
-    trial_configs = [
-        TrialConfig(str(n), None, allocation, "", asked is not None) for n in range(100)
-    ]
-    return Lanes(trial_configs, lambda: BOX, grows)
+    return Lanes(
+        [TrialConfig(str(n), None, allocation, "") for n in range(100)], lambda: BOX, False
+    )
 
 
 def take(lanes, keys):
@@ -24,13 +26,8 @@ def take(lanes, keys):
     return total([bundle for t in trial_configs if t for bundle in t.allocation.bundles()])
 
 
-def test_trials_fill_the_gpu_and_then_every_cpu():
-    sweep = lanes("pasf")
-
-    assert take(sweep, range(100)) == BOX
-    sweep.release("0")
-    sweep.release("50")
-    assert take(sweep, range(100, 110)) == {"CPU": 2, "GPU": 0.25}
+def test_a_trials_device_does_not_depend_on_which_others_are_running():
+    assert take(lanes("pasf"), range(100)) == {"CPU": 100, "GPU": 25}
 
 
 @pytest.mark.parametrize("algo", ["ppo", "tasid"])
@@ -52,7 +49,3 @@ def test_a_stack_holds_trials_of_one_task_and_reserves_for_one():
 
     assert ["".join(m.name for m in s.members) for s in stacks] == ["023", "15", "4", "6", "7"]
     assert stacks[0].allocation == allocation and sweep.take("5") is None
-
-
-def test_an_autoscaler_is_shown_a_trial_too_many_of_each_kind():
-    assert take(lanes("pasf", grows=True), range(100)) == {"CPU": 65, "GPU": 1.25}

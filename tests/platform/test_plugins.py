@@ -160,7 +160,10 @@ def test_a_folder_imports_only_what_its_reader_has_asked_for(cli, ray_cluster, t
     assert not (tmp_path / "ran").exists()
 
     moved = discrete_spec(tmp_path / "moved").with_name("replayer.py")
+    assert cli("evaluate", "run", "--plugin", moved).status == 0
+    assert "imported another replayer" in cli("evaluate", "run").err
     assert cli("resume", "run", "stop.iterations=4", "--plugin", moved).status == 0
+    assert not (tmp_path / "ran").exists()
     assert blockrl.load_policy("run").act(np.zeros(8, np.float32)) in range(10)
     forget()
     assert cli("evaluate", "run").status == 0

@@ -2,6 +2,7 @@
 
 import json
 import signal
+import time
 
 import boto3
 import pytest
@@ -9,13 +10,15 @@ from moto.server import DomainDispatcherApplication, ThreadedMotoServer
 
 import blockrl
 from blockrl import InputError
+from blockrl.platform.conformance import DOTS
+from blockrl.platform.origin import read_origin
 from blockrl.platform.runs import s3
 from blockrl.platform.runs.files import write_atomically
 from blockrl.platform.runs.folder import RunFolder
 from blockrl.platform.runs.storage import find_storage
 from tests.clusters import Cluster
 from tests.platform import saboteur
-from tests.runs import assert_as_if_unbroken, words
+from tests.runs import assert_as_if_unbroken, small_spec, summary, words
 
 
 @pytest.fixture(scope="module")
@@ -111,12 +114,110 @@ def test_a_writer_stops_once_another_has_taken_over(bucket, monkeypatch, tmp_pat
     monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
     storage = find_storage("s3://runs/d")
 
-    with (
-        storage.writing() as first,
-        storage.writing(),
-        pytest.raises(InputError, match="taken over"),
-    ):
+    with storage.writing() as first:
         first.publish()
+        with storage.writing() as second:
+            second.publish()
+        with pytest.raises(InputError, match="taken over"):
+            first.publish()
+
+
+def save(working_copy, number):
+    """Replace a checkpoint, a policy and a summary, as a trainer does."""
+    for old in working_copy.path.glob("checkpoint/*.json"):
+        old.unlink()
+    names = (f"checkpoint/{number}.json", "policy/policy.json", "policy/weights.safetensors")
+    write_atomically({working_copy.path / name: b"%d" % number for name in (*names, "spec.yaml")})
+    RunFolder(working_copy.path).update_summary("running", iterations=number)
+    working_copy.publish()
+
+
+def test_a_writer_that_is_at_work_keeps_its_run(bucket):
+    storage = find_storage("s3://runs/busy")
+    with storage.writing() as trainer:
+        save(trainer, 1)
+        with storage.writing() as second:
+            save(trainer, 2)
+            with pytest.raises(InputError, match="Another process is writing"):
+                save(second, 7)
+        save(trainer, 3)
+
+    assert storage.files("checkpoint") == ["checkpoint/3.json"] and not second.path.exists()
+
+
+@pytest.mark.parametrize("when", ["checkpoint/1.json", "policy/weights.safetensors"])
+def test_a_download_is_of_one_save_though_the_trainer_saves_meanwhile(when, bucket, monkeypatch):
+    storage, get = find_storage(f"s3://runs/race-{len(when)}"), s3.S3Storage.get
+    with storage.writing() as trainer:
+        save(trainer, 1)
+        acts = {when: lambda: save(trainer, 2)}
+
+        def interrupted(self, name, *rest):
+            acts.pop(name, lambda: None)()
+            return get(self, name, *rest)
+
+        monkeypatch.setattr(s3.S3Storage, "get", interrupted)
+        with storage.writing() as copy:
+            assert RunFolder(copy.path).read_summary()["iterations"] == 2
+            assert [file.read_text() for file in copy.path.glob("*/*")] == ["2"] * 3
+        save(trainer, 3)
+
+
+def objects(bucket, prefix):
+    return {
+        key: bucket.get_object(Bucket="runs", Key=prefix + key)["Body"].read()
+        for key in keys(bucket, prefix)
+    }
+
+
+def test_readers_and_refused_resumes_leave_a_live_run_alone(bucket, ray_cluster, cli, tmp_path):
+    dots = ["pasf", DOTS["name"], "env.horizon=4", "preset=smoke", "algo.diagnostics_every=0"]
+    dots += ["env.domains.train=[{wall: 0}, {wall: 60}]", "stop.iterations=1"]
+    address = "s3://runs/live"
+    assert cli("train", *dots, "--out", address).status == 0
+    with find_storage(address).writing() as trainer:
+        finished = RunFolder(trainer.path).summary_file.read_bytes()
+        RunFolder(trainer.path).update_summary("running")
+        trainer.publish()
+        before = objects(bucket, "live/")
+
+        assert cli("evaluate", address, "--shifts", "--episodes=1").status == 0
+        assert cli("resume", address, "resources.runners=40").status == 2
+        assert cli("train", *dots, "--from", address, "--out", "new").status == 0
+        assert read_origin(f"{address}/policy").state.keys() == {"policy"}
+        assert "1 running" in cli("status", address).out
+
+        assert objects(bucket, "live/") == before
+        assert summary(tmp_path / "new")["from"]["checkpoint"]
+        RunFolder(trainer.path).summary_file.write_bytes(finished)
+        trainer.publish()
+        assert cli("evaluate", address, "--shifts", "--episodes=1").status == 0
+        trainer.publish()
+    with find_storage(address).reading() as path:
+        assert (path / "diagnostics/shifts.json").exists()
+
+
+@pytest.mark.parametrize("lost", ["manifest", "chunk"])
+def test_one_lost_object_costs_no_run(lost, bucket, ray_cluster, cli):
+    cli("train", *words("ppo", {"stop.iterations": 3}), "--out", address := f"s3://runs/{lost}")
+    key = min(key for key in keys(bucket, f"{lost}/") if lost in key)
+    bucket.delete_object(Bucket="runs", Key=f"{lost}/{key}")
+
+    assert "Continuing after" in cli("resume", address, "stop.iterations=4").err
+    with find_storage(address).reading() as path:
+        assert_as_if_unbroken("ppo", path)
+
+
+@pytest.mark.parametrize("status", ["failed", "interrupted"])
+def test_status_does_not_expect_a_run_that_has_stopped_to_end(status, bucket, cli):
+    with find_storage(address := f"s3://runs/{status}").writing() as working_copy:
+        (folder := RunFolder(working_copy.path)).create(small_spec("ppo"))
+        folder.update_summary(status, saved_at=time.time(), share=0.5, wall_s=9.0)
+        working_copy.publish()
+
+    shown = cli("status", address).out
+
+    assert f"1 {status}" in shown and "about" not in shown
 
 
 def test_a_missing_bucket_is_refused_before_training(bucket, cli):
@@ -159,6 +260,7 @@ def test_an_outage_that_does_not_end_names_the_files(bucket, outage, monkeypatch
         pytest.raises(OSError, match="files are in"),
         find_storage("s3://runs/f").writing() as working_copy,
     ):
+        working_copy.publish()
         RunFolder(working_copy.path).update_summary("running")
         outage[0] = 100
         working_copy.publish()

@@ -1,18 +1,21 @@
 """Sweeps on Ray Tune."""
 
 import os
+import shutil
 import signal
 from pathlib import Path
 
 import pandas as pd
 import pytest
 
+from blockrl.platform.cluster import connection
+from blockrl.platform.runs.storage import LocalStorage
 from blockrl.platform.spec.raw import spec_from_file
 from blockrl.platform.spec.resolve import resolve
 from blockrl.platform.spec.syntax import read_yaml
 from tests.clusters import wait_for
 from tests.platform import saboteur
-from tests.runs import assert_as_if_unbroken, summary, weights, words
+from tests.runs import assert_as_if_unbroken, contents, summary, weights, words
 
 pytestmark = pytest.mark.usefixtures("ray_cluster")
 ONE_AT_A_TIME = "sweep.max_concurrent=1"
@@ -90,6 +93,34 @@ def test_a_killed_sweep_finishes_with_no_trial_run_twice(number, cluster, cli, t
     assert len(finished(out)) == 12
     assert stamps(done) == before
     assert_as_if_unbroken("ppo", out / "11_seed-0")
+
+
+def test_a_refused_resume_leaves_every_byte_of_every_trial(cli, monkeypatch, tmp_path):
+    grid = {"seed": [1, 0], "stop.iterations": 2}
+    cli("sweep", *words("ppo", grid), ONE_AT_A_TIME, "--out", first := tmp_path / "first [a]")
+
+    def refused(sweep, *more):
+        before = contents(sweep)
+        result = cli("resume", sweep, "stop.iterations=4", "sweep.max_concurrent=2", *more)
+        assert result.status and contents(sweep) == before
+        return result.err
+
+    def without(part):
+        sweep = shutil.copytree(first, tmp_path / Path(part).name)
+        shutil.rmtree(sweep / "1_seed-0" / part)
+        return sweep
+
+    assert "has no checkpoint" in refused(without("checkpoint"))
+    assert "Every checkpoint" in refused(without("checkpoint/chunks"))
+    assert "the cluster has 0" in refused(first, "resources.gpus_per_learner=1")
+    with LocalStorage(first / "1_seed-0").writing():
+        assert "Another process is writing" in refused(first)
+    with monkeypatch.context() as patch:
+        patch.setattr(connection, "connected", lambda _: 1 / 0)
+        assert "blockrl resume" not in refused(first)
+
+    assert cli("resume", first, "stop.iterations=4").status == 0
+    assert_as_if_unbroken("ppo", first / "1_seed-0")
 
 
 def test_a_stacks_trials_have_folders_of_their_own_and_one_goes_on_alone(cli, tmp_path):

@@ -1,6 +1,7 @@
 """W&B offline, and a real MLflow server on loopback."""
 
 import os
+import re
 import subprocess
 import sys
 import urllib.request
@@ -126,6 +127,16 @@ def test_each_trial_of_a_sweep_gets_an_entry(mlflow, cli, monkeypatch):
     assert result.status == 0, result.err
     found = {e.info.run_name: e.data.params["seed"] for e in entries(mlflow, "seeds")}
     assert found == {"0_seed-0": "0", "1_seed-1": "1"}
+
+
+def test_a_sweep_shows_which_trials_a_tracker_has_missed(cli, monkeypatch):
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", f"http://127.0.0.1:{free_port()}")
+    given = words("ppo", {"seed": [0], "stop.iterations": 1})
+
+    result = cli("sweep", *given, "log=mlflow", "--out", "seeds")
+
+    assert result.status == 0
+    assert re.search(r"warning: trial 0\S*: mlflow has not got the whole run", result.err)
 
 
 def test_a_missing_extra_or_an_unknown_tracker_is_named(cli, monkeypatch):

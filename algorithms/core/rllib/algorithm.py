@@ -2,7 +2,6 @@
 
 import math
 import time
-from collections.abc import Callable
 from dataclasses import asdict
 from functools import cache
 from pathlib import Path
@@ -26,6 +25,7 @@ from blockrl.algorithms.core.rllib.config import MethodConfig
 from blockrl.algorithms.core.rllib.gpus import require_gpus
 from blockrl.algorithms.core.rllib.groups import Learners, Runners
 from blockrl.algorithms.core.rllib.learner import MethodLearner
+from blockrl.algorithms.core.rllib.local import start_unless_running
 from blockrl.algorithms.core.rllib.module import PolicyModule
 from blockrl.algorithms.core.rllib.private import InOrOutOfTune
 from blockrl.algorithms.core.workers import Progress, Workers
@@ -52,8 +52,6 @@ class MethodAlgorithm(InOrOutOfTune, Algorithm):
     config: MethodConfig
     fills_scores = True
     """Score the first and the last iteration, whatever the method's own schedule."""
-    before_call: Callable[[], None] = staticmethod(lambda: None)
-    """Called before work is sent to an actor."""
     _folder: Any = None
     _failed = False
 
@@ -65,6 +63,7 @@ class MethodAlgorithm(InOrOutOfTune, Algorithm):
     def setup(self, config: MethodConfig) -> None:
         """Start the runners and learners."""
         problem = self.config.problem()
+        start_unless_running()
         require_gpus(self.config)
         if problem.env.one_robot and self.config.num_env_runners:
             raise InputError(f"{ONE_ROBOT} Set num_env_runners=0.")
@@ -85,9 +84,9 @@ class MethodAlgorithm(InOrOutOfTune, Algorithm):
         whole.freeze()
         self.config, self.callbacks = whole, [made() for made in force_list(whole.callbacks_class)]
         self.method = find_algorithm(problem.algo.name).method()
-        self.learners = Learners(self.learner_group, lambda: self.before_call())
+        self.learners = Learners(self.learner_group)
         self.learners.all(MethodLearner.start, task_spec)
-        runners = Runners(self.env_runner_group, lambda: self.before_call())
+        runners = Runners(self.env_runner_group)
         self.workers: Workers[Any, Any] = Workers(
             problem.algo, task_spec, problem.seed, problem.stop, runners, self.learners
         )

@@ -1,8 +1,7 @@
 """Calls on RLlib's runner and learner groups: every answer counted, every error raised.
 
 Ray ends a driver on the spot if it touches the object store once the node's raylet has gone, even
-to let go of an array that lies there. So answers come as bytes, which Ray copies out, and whoever
-knows that Ray may be going can hold a call back in `before_call`.
+to let go of an array that lies there. So answers come as bytes, which Ray copies out.
 """
 
 import time
@@ -29,9 +28,8 @@ _RESTART_WAIT_S = 300.0
 class Runners:
     """Deals requests out to the rollout actors, and resends those of one that dies."""
 
-    def __init__(self, group: Any, before_call: Callable[[], None] = lambda: None) -> None:
+    def __init__(self, group: Any) -> None:
         self._group = group
-        self._before_call = before_call
 
     def __call__(
         self, snapshot: Snapshot, requests: Sequence[tuple[RolloutRequest, Key]]
@@ -47,7 +45,6 @@ class Runners:
             ]
             runners = self._healthy()[: len(missing)]
             shares = [dict(missing[rank :: len(runners)]) for rank in range(len(runners))]
-            self._before_call()
             for answer in self._group.foreach_env_runner(
                 [partial(_sample, snapshot=snapshot, requests=share) for share in shares],
                 remote_worker_ids=runners,
@@ -74,9 +71,8 @@ class Runners:
 class Learners:
     """Calls methods of `MethodLearner`."""
 
-    def __init__(self, group: Any, before_call: Callable[[], None] = lambda: None) -> None:
+    def __init__(self, group: Any) -> None:
         self._group = group
-        self._before_call = before_call
 
     def __call__(self, key: Key, call: LearnerCall[R]) -> R:
         """Make a call of the trainer on every rank, and return the first one's answer."""
@@ -99,7 +95,6 @@ class Learners:
         if self._group.is_local:
             local: R = next(iter(self._group.foreach_learner(call))).get()
             return local
-        self._before_call()
         work = partial(_learn, call=call)
         results = sorted(
             self._group.foreach_learner(work, remote_actor_ids=ranks), key=lambda r: r.actor_id
