@@ -19,8 +19,10 @@ _GAP, _TAIL = 4, 0.05
 """A glitch is so many times larger than the next smaller action, within this top share."""
 _WIDER = 2
 """Or so many times larger than all that two episodes in three reach."""
-_RECURS, _HELD = 3, 5
-"""A move is deliberate if so many episodes have it, or hold it for so many steps."""
+_RECURS = 3
+"""Episodes that must make a deliberate move, for it to set a bound however large it is."""
+_HELD, _SWITCH = 5, 2.1
+"""The steps for which a switch is held at least, and its most travel, from -1 to 1."""
 _FEWEST_PARTS, _SHORTEST_PART = 8, 50
 _SAMPLED = 5000
 
@@ -140,23 +142,29 @@ def _deliberate_limit(
 ) -> float:
     """Return the size of rare moves beyond the limit that are no glitch, as a gripper's are.
 
-    Such an action is held for a while. Such an offset begins when the target moves away, keeps
-    its sign, and ends when the reading catches up.
+    Such a move is gradual, or is a switch that is held for a while. Or it is an offset that begins
+    when the target jumps, keeps its sign, and ends when the reading catches up.
     """
     edges = np.flatnonzero(np.diff(sizes > limit, prepend=False, append=False))
-    peaks = np.zeros(episodes[-1] + 1)
+    firsts = np.diff(episodes, prepend=-1, append=-1) != 0
+    jumps = np.where(firsts, 0, np.diff(values, prepend=0, append=0))
+    peaks, largest = np.zeros(episodes[-1] + 1), 0.0
     for start, stop in edges.reshape(-1, 2):
-        if targets is None:
-            deliberate = stop - start >= _HELD
-        elif start == 0 or stop == len(values) or episodes[start - 1] != episodes[stop]:
+        peak = sizes[start:stop].max()
+        if np.abs(jumps[start : stop + 1]).max() < max(limit, peak / _GAP):
+            deliberate = not firsts[start]
+            if peak < _GAP * limit and (deliberate or targets is None):
+                largest = max(largest, peak)
+        elif targets is None:
+            deliberate = stop - start >= _HELD and peak < _SWITCH
+        elif firsts[start : stop + 1].any():
             deliberate = False
         else:
             ends = np.array([start, stop])
-            target_moves = targets[ends] - targets[ends - 1]
-            reading_moves = target_moves - (values[ends] - values[ends - 1])
-            leads = (np.abs(target_moves) > np.abs(reading_moves)).tolist()
+            moves = targets[ends] - targets[ends - 1]
+            leads = (np.abs(moves) > np.abs(moves - jumps[ends])).tolist()
             deliberate = leads == [True, False] and not np.ptp(np.sign(values[start:stop]))
         if deliberate:
-            peaks[episodes[start]] = max(peaks[episodes[start]], sizes[start:stop].max())
+            peaks[episodes[start]] = max(peaks[episodes[start]], peak)
     recurring = np.sort(peaks)[-_RECURS] if len(peaks) >= _RECURS else 0
-    return float(peaks[peaks <= _WIDER * recurring].max(initial=0))
+    return float(peaks[peaks <= _WIDER * recurring].max(initial=largest))

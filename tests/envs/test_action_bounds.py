@@ -45,6 +45,7 @@ def within(*highs):
         (0, 1e30),
         (slice(300, 320), 15),
         (slice(7, None, 60), 65535),
+        (np.r_[110:120, 410:420, 710:720], 99),
         ([5, 205, 405, 605], [2.2, 4, 9, 20]),
         (slice(300, 400), np.linspace(-57, 57, 100)),
     ],
@@ -63,6 +64,13 @@ def test_the_tails_of_sound_play_are_kept(draw):
     assert bounds(actions, LENGTHS, None) == within(*np.abs(actions).max(0))
 
 
+def test_one_lively_episode_of_smooth_play_is_kept():
+    actions = np.sin(np.arange(EPISODES * STEPS)[:, None] * [0.1, 0.2])
+    actions[300:400] *= 3
+
+    assert bounds(actions, LENGTHS, None) == within(3, 3)
+
+
 @pytest.mark.parametrize(("noise", "held"), [(0, 1), (0.001, 6)])
 def test_a_gripper_that_is_seldom_used_is_no_glitch(noise, held):
     actions = steps() * [1, noise]
@@ -78,6 +86,15 @@ def test_nor_is_a_gripper_that_follows_its_target_at_once():
     readings[:, 1] = np.roll(targets[:, 1], 1) + steps()[:, 1] / 10
 
     assert relative_bounds(targets, readings) == within(6, 255)
+
+
+def test_nor_is_a_gripper_that_squeezes_an_object_in_a_few_episodes():
+    targets, readings = joints()
+    for start in (120, 420, 820):
+        readings[start : start + 60, 1] = 0
+        targets[start : start + 60, 1] = -30 * np.sin(np.linspace(0, np.pi, 60))
+
+    assert relative_bounds(targets, readings) == within(6, 30)
 
 
 @pytest.mark.parametrize("series", [0, 1])
