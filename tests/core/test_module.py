@@ -2,11 +2,11 @@
 
 import pytest
 
-from blockrl.algorithms.ppo import PPOConfig
+from blockrl.algorithms.core.rllib.module import PolicyModule
 
 
 def test_exploring_is_refused_rather_than_answered_greedily():
-    module = PPOConfig().get_default_rl_module_spec().build()
+    module = PolicyModule(model_config={"method_name": "ppo"})
 
     with pytest.raises(NotImplementedError, match="Call forward_inference"):
         module.forward_exploration({})
