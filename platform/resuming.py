@@ -60,7 +60,5 @@ def resumed_spec(folder: RunFolder, overrides: Mapping[str, Any]) -> Spec:
 def reopen(folder: RunFolder, spec: Spec) -> None:
     """Make a run unfinished, and give it the spec that it goes on with."""
     folder.mend_summary()
-    if folder.read_summary()["status"] in ("finished", "failed", "running"):
-        folder.update_summary("pending")
-    if spec != folder.read_spec():
-        folder.write_spec(spec)
+    folder.update_summary("pending")
+    folder.write_spec(spec)

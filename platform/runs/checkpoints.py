@@ -13,6 +13,7 @@ from typing import Any, TypeVar
 from blockrl.algorithms.core.packing import Unpacker, chunk_names, digest, without
 from blockrl.algorithms.core.rllib.groups import Learners
 from blockrl.algorithms.core.rllib.learner import MethodLearner
+from blockrl.algorithms.core.state import Stateful, allowing_gaps
 from blockrl.envs.errors import InputError
 from blockrl.platform.runs.files import CHECKPOINTS, FORMAT, NewerFormatError, write_atomically
 from blockrl.platform.runs.storage import LocalStorage, Storage, checkpoint_names
@@ -49,12 +50,20 @@ class Reader:
         """Return the learner's state `but` for one entry, and the driver's, if there are any."""
 
         def read(manifest: Manifest) -> tuple[dict[str, Any], dict[str, Any]]:
-            unpacker = Unpacker(wanted := without(manifest["learner"], but))
-            for name in chunk_names(wanted):
-                unpacker.put(name, self._chunk(name))
-            return unpacker.state(), manifest["driver"]
+            return self._unpacked(without(manifest["learner"], but)).state(), manifest["driver"]
 
         return self._newest(read)
+
+    def rehearse(self, trainer: Stateful) -> None:
+        """Load a throwaway trainer, to see that it fits. It keeps its own, empty buffer."""
+
+        def read(manifest: Manifest) -> None:
+            unpacker = self._unpacked(without(manifest["learner"], "buffer"))
+            empty = {name: own for name, own in trainer.state_dict().items() if name == "buffer"}
+            with allowing_gaps(not unpacker.whole):
+                trainer.load_state_dict(empty | unpacker.state())
+
+        self._newest(read)
 
     def restore(self, learners: Learners) -> dict[str, Any] | None:
         """Load the learners, and return the driver's state. None if there is no checkpoint."""
@@ -86,10 +95,16 @@ class Reader:
             return found
         if faults:
             raise InputError(
-                f"Every checkpoint of {self._storage.address} is damaged. {faults[0]} Restore "
+                f"Every checkpoint of the run is damaged. {faults[0]} Restore "
                 "checkpoint/ from a copy, or delete it and policy/ to train again from the start."
             )
         return None
+
+    def _unpacked(self, learner: Manifest) -> Unpacker:
+        unpacker = Unpacker(learner)
+        for name in chunk_names(learner):
+            unpacker.put(name, self._chunk(name))
+        return unpacker
 
     def _chunk(self, name: str) -> bytes:
         for file in _files_of(name):

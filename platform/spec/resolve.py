@@ -75,7 +75,7 @@ def _resolve(raw: RawSpec, complete: bool) -> Spec:
     sections = validate(Sections, values)
     if sections.data:
         # A new run takes the dataset as it is now, and not as a stored spec found it.
-        data = {**sections.data, "fingerprint": None} if complete else sections.data
+        data = dict(sections.data, fingerprint=None) if complete else sections.data
         values["algo"] = {**values["algo"], "data": data}
     then = find_algorithm(str(values["algo"]["name"])).settings().format_1
     problem = resolve_problem(

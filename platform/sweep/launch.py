@@ -8,11 +8,11 @@ from collections import Counter
 from collections.abc import Callable, Mapping
 from contextlib import redirect_stdout
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from blockrl.envs.errors import InputError
 from blockrl.envs.goal.connection import release
-from blockrl.envs.loading import load
 from blockrl.envs.validation import validate
 from blockrl.platform.cluster import connection
 from blockrl.platform.cluster.allocator import Allocator
@@ -20,7 +20,6 @@ from blockrl.platform.display import Display
 from blockrl.platform.gate import admit
 from blockrl.platform.interrupts import Interrupts
 from blockrl.platform.launch import Attempt, Console, discard, on_ray
-from blockrl.platform.resuming import plan_resume, reopen, resumed_spec
 from blockrl.platform.runs.addresses import refuse_taken
 from blockrl.platform.runs.files import SWEEP_NAMES
 from blockrl.platform.runs.folder import OWN_NAMES, RunFolder, blank_summary
@@ -92,61 +91,13 @@ def resume_sweep(storage: Storage, overrides: Mapping[str, Any], console: Consol
         if (record.sweeping.search == "grid") == bool(record.studies):
             raise InputError("sweep.search cannot turn a grid into a search, or back. Start anew.")
         require_optuna(record.sweeping)
-        specs, summaries = _plan_trials(storage, record, overrides)
+        from blockrl.platform.sweep.reopening import plan_trials, reopen_trials
 
-        def begin() -> None:
-            for name, summary in summaries.items():
-                with storage.child(name).writing(chunks=False) as trial:
-                    if RunFolder(trial.path).summary_if_sound() != summary:
-                        raise InputError(
-                            f"Another process is writing {storage.child(name).address}. Wait for "
-                            "it to end, or end it."
-                        )
-            working_copy.publish()  # On S3 this is refused if the sweep's own driver is at work.
-            record.write(working_copy.path)
-            for name in summaries:
-                with storage.child(name).writing(chunks=False) as trial:
-                    (folder := RunFolder(trial.path)).mend_summary()
-                    if name in specs:
-                        reopen(folder, resumed_spec(folder, overrides))
-                    trial.publish()
-
+        plan = plan_trials(storage, record, overrides)
+        begin = partial(reopen_trials, storage, working_copy, record, plan, overrides)
         refit = not any(key.startswith("resources.") for key in overrides)
-        sweep = _Sweep(storage, working_copy, record, console.display, specs, begin)
-        return sweep.run(list(specs), console, refit=refit)
-
-
-def _plan_trials(
-    storage: Storage, record: SweepRecord, overrides: Mapping[str, Any]
-) -> tuple[dict[str, Spec], dict[str, Summary | None]]:
-    """Return the spec of each trial that goes on, and the summary of each that will change."""
-    specs, summaries, opened = {}, {}, set()
-    for name in (trial.name for trial in record.trials):
-        if "spec.yaml" not in (trial := storage.child(name)).names():
-            raise InputError(f"{trial.address} has no spec.yaml. Restore that trial from a copy.")
-        with trial.reading() as path:
-            folder = RunFolder(path)
-            summary = folder.summary_if_sound()
-            spec = None if name in record.stopped else plan_resume(trial, folder, overrides)
-            if spec and (env := repr(spec.problem.env)) not in opened:
-                opened.add(env)
-                _try_env(spec)
-        if spec:
-            load("blockrl.platform.runs.checkpoints:Reader")(trial).verify()
-            specs[name] = spec
-        if spec or summary is None:
-            summaries[name] = summary
-    return specs, summaries
-
-
-def _try_env(spec: Spec) -> None:
-    """Raise `InputError` if the environment is refused. If it crashes, its trials fail alone."""
-    try:
-        with redirect_stdout(sys.stderr), spec.problem.env.opened():
-            pass
-    except Exception as error:
-        if isinstance(error, InputError):
-            raise
+        sweep = _Sweep(storage, working_copy, record, console.display, plan.specs, begin)
+        return sweep.run(list(plan.specs), console, refit=refit)
 
 
 class _Sweep:

@@ -104,6 +104,14 @@ def _terminate_all_and_lose_the_store():
     _terminate_all()
 
 
+def _terminate_the_node_first():
+    """Ray's head then reports the node's objects as lost, and a driver that owns one may end."""
+    (raylet,) = [child for child in psutil.Process().children() if child.name() == "raylet"]
+    raylet.terminate()
+    time.sleep(3)
+    _terminate_all()
+
+
 def _note_family():
     family = psutil.Process().children(recursive=True)
     Path("family").write_text(" ".join(str(process.pid) for process in family))
@@ -125,6 +133,7 @@ def _kill_beside_agents():
 
 _FAULTS = {
     "sigterm to all": lambda: _after_row(3, _terminate_all),
+    "sigterm to all, the node first": lambda: _after_row(3, _terminate_the_node_first),
     "sigterm to all, with episodes in hand": lambda: _after_sampling(
         3, _terminate_all_and_lose_the_store
     ),

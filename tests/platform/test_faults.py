@@ -138,7 +138,9 @@ def test_a_run_with_no_actors_saves_its_iteration_though_sigterm_has_ended_ray(t
     command = ["train", *words("ppo", inline), "--out", tmp_path / "run"]
 
     with Cluster() as private:
-        stopped = saboteur.run(private.env, tmp_path / "log", command, "sigterm to all")
+        stopped = saboteur.run(
+            private.env, tmp_path / "log", command, "sigterm to all, the node first"
+        )
 
     assert stopped.status == 130, stopped.output
     assert [file.name for file in tmp_path.glob("run/checkpoint/*.json")] == ["000000003.json"]

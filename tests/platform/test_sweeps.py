@@ -8,6 +8,8 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
+from blockrl import InputError
+from blockrl.algorithms.ppo.trainer import PPOTrainer
 from blockrl.platform.cluster import connection
 from blockrl.platform.runs.storage import LocalStorage
 from blockrl.platform.spec.raw import spec_from_file
@@ -105,6 +107,9 @@ def test_a_refused_resume_leaves_every_byte_of_every_trial(cli, monkeypatch, tmp
         assert result.status and contents(sweep) == before
         return result.err
 
+    def refuse(trainer, state):
+        raise InputError("The state does not fit.")
+
     def without(part):
         sweep = shutil.copytree(first, tmp_path / Path(part).name)
         shutil.rmtree(sweep / "1_seed-0" / part)
@@ -112,6 +117,9 @@ def test_a_refused_resume_leaves_every_byte_of_every_trial(cli, monkeypatch, tmp
 
     assert "has no checkpoint" in refused(without("checkpoint"))
     assert "Every checkpoint" in refused(without("checkpoint/chunks"))
+    with monkeypatch.context() as patch:
+        patch.setattr(PPOTrainer, "load_state_dict", refuse)
+        assert "does not fit" in refused(first)
     assert "the cluster has 0" in refused(first, "resources.gpus_per_learner=1")
     with LocalStorage(first / "1_seed-0").writing():
         assert "Another process is writing" in refused(first)
