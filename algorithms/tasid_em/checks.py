@@ -32,6 +32,8 @@ def is_enough(fit: Metrics, last: Metrics, eta: GivenEta) -> bool:
         and (known or eta != "auto")
         and not fit_warnings(fit, eta)
         and not fit["fit/contradicted"]
+        # Where states look alike, some moves are never confirmed.
+        and (not fit["fit/unconfirmed"] or fit["fit/held_out_episodes"] > _MANY_HELD_OUT)
         and fit["fit/mended"] == last["fit/mended"]
     )
 

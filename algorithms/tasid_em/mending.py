@@ -1,5 +1,6 @@
 """Find the moves on which episodes contradict the simulator's table, and correct them."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -9,12 +10,14 @@ from torch import Tensor
 
 from blockrl.algorithms.tasid_em import matching
 from blockrl.algorithms.tasid_em.episodes import Episodes
-from blockrl.envs.discrete.contract import Indices, Simulator
+from blockrl.envs.discrete.contract import Indices, Simulator, Values
 
 _SURE = 0.8
 _MARGIN = 0.8
 _SURPRISE = 6.0
 """Nats, beyond the log of the number of moves that are tested."""
+_CONFIRMING = 0.5
+"""Nats by which an observation must favour a state over every other."""
 
 
 class Move(NamedTuple):
@@ -43,32 +46,42 @@ def contradictions(
     """
     sureness, likeliest = posteriors.max(dim=2)
     states, sure = _array(likeliest), _array(sureness) > _SURE
-    looks = states if codes is None else _array(codes)
-    usual, shares = _usual_looks(states[sure], looks[sure], len(data.start))
-    steps, episodes = np.nonzero(sure[:-1] & (_array(data.present)[1:] > 0))
-    sources, actions = states[steps, episodes], _array(data.asked())[steps, episodes]
-    table = _array(data.successors)
-    stationary = bool((table == table[0]).all())
-    wanted = table[steps, sources, actions]
     if codes is None:
-        usual, shares = np.arange(len(usual)), np.ones(len(usual))
-
-    keys = np.stack([steps * (not stationary), sources, actions], axis=1)
-    moves, firsts, groups = np.unique(keys, axis=0, return_index=True, return_inverse=True)
-    tries = np.bincount(groups)
-    followed = np.bincount(groups, looks[steps + 1, episodes] == usual[wanted]) / tries
-    promised = _MARGIN * (1 - eta) * shares[wanted[firsts]]
-    surprises = tries * _divergence(np.minimum(followed, promised), promised)
+        looks, usual, shares = states, np.arange(len(data.start)), np.ones(len(data.start))
+    else:
+        looks = _array(codes)
+        usual, shares = _usual_looks(states[sure], looks[sure], len(data.start))
 
     found: Edits = {}
-    for group in np.argsort(-surprises):
-        if surprises[group] < _SURPRISE + np.log(len(moves)):
-            break
-        step, state, action = moves[group].tolist()
-        rows = groups == group
-        votes = likelihood[steps[rows] + 1, episodes[rows]].sum(dim=0)
-        votes[state] *= 1.001  # Of states that look alike, a wall is the likeliest explanation.
-        found[Move(None if stationary else step, state, action)] = int(votes.argmax())
+    for move, _, arrivals in _seldom_followed(data, posteriors, looks, usual, (1 - eta) * shares):
+        votes = likelihood[arrivals].sum(dim=0)
+        # Of states that look alike, a wall is the likeliest explanation.
+        votes[move.state] *= 1.001
+        found[move] = int(votes.argmax())
+    return found
+
+
+def unconfirmed(data: Episodes, likelihood: Tensor, posteriors: Tensor, eta: float) -> Edits:
+    """Return the moves whose successor the observations alone seldom single out, worst first.
+
+    A model that is fitted or normalised step by step can hide a wrong move. If most episodes make
+    it, their next observations become the usual ones of that step, and so are no evidence. γ then
+    repeats what the table says, and `contradictions` finds nothing. These moves are only
+    suspects, since states may look alike. Each comes with the successor that fits next best.
+    """
+    evidence = likelihood * (posteriors.sum(dim=1, keepdim=True) >= 1)
+    best, states = evidence.topk(min(2, len(data.start)), dim=2)
+    clear = best[..., 0] > best[..., -1] * np.exp(_CONFIRMING)
+    looks, own = _array(states[..., 0].where(clear, -1)), np.arange(len(data.start))
+
+    found: Edits = {}
+    chances = np.full(len(own), 1 - eta)
+    for move, written, arrivals in _seldom_followed(data, posteriors, looks, own, chances):
+        votes = evidence[arrivals].sum(dim=0)
+        rival = int(votes.index_fill(0, states.new_tensor(written), 0).argmax())
+        has_choice = (data.successors[move.step or 0, move.state] != written).any()
+        if has_choice and votes[rival] > votes[written] * np.exp(-_CONFIRMING):
+            found[move] = rival
     return found
 
 
@@ -119,6 +132,43 @@ def mended(simulator: Simulator, edits: Edits) -> Simulator:
             )
     successors = edited(torch.tensor(simulator.successors), edits).numpy()
     return replace(simulator, successors=successors, rewards=rewards)
+
+
+def _seldom_followed(
+    data: Episodes, posteriors: Tensor, looks: Indices, usual: Indices, chances: Values
+) -> Iterator[tuple[Move, int, tuple[Indices, Indices]]]:
+    """Yield the moves that are too seldom followed by their successor's look, worst first.
+
+    Args:
+        data: The episodes.
+        posteriors: Their γ. Only steps from a state that it is sure of count.
+        looks: Of each observation, [steps + 1, episodes].
+        usual: The look of each state.
+        chances: How often a move to each state should be followed by that look.
+
+    Yields:
+        The move, its successor, and the steps and episodes of the observations that followed it.
+    """
+    sureness, states = map(_array, posteriors.max(dim=2))
+    steps, episodes = np.nonzero((sureness[:-1] > _SURE) & (_array(data.present)[1:] > 0))
+    sources, actions = states[steps, episodes], _array(data.asked())[steps, episodes]
+    table = _array(data.successors)
+    stationary = bool((table == table[0]).all())
+    wanted = table[steps, sources, actions]
+
+    keys = np.stack([steps * (not stationary), sources, actions], axis=1)
+    moves, firsts, groups = np.unique(keys, axis=0, return_index=True, return_inverse=True)
+    tries = np.bincount(groups)
+    followed = np.bincount(groups, looks[steps + 1, episodes] == usual[wanted]) / tries
+    promised = _MARGIN * chances[wanted[firsts]]
+    surprises = tries * _divergence(np.minimum(followed, promised), promised)
+
+    for group in np.argsort(-surprises):
+        if surprises[group] < _SURPRISE + np.log(len(moves)):
+            break
+        (step, state, action), rows = moves[group].tolist(), groups == group
+        move = Move(None if stationary else step, state, action)
+        yield move, int(wanted[firsts[group]]), (steps[rows] + 1, episodes[rows])
 
 
 def _usual_looks(states: Indices, looks: Indices, count: int) -> tuple[Indices, np.ndarray]:

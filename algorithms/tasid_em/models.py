@@ -1,6 +1,7 @@
 """Fit the emission models, and keep the one, and the table, that predict the episodes best."""
 
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -54,6 +55,15 @@ class Fitted:
         likelihood = data.likelihoods(emissions)
         foreseen = (data.filter(likelihood).predicted * likelihood).sum(dim=2).log()
         return ((foreseen + emissions.amax(dim=2)) * data.present).sum(dim=0)
+
+
+class Mended(NamedTuple):
+    """A fit on the best table that was tried."""
+
+    fitted: Fitted
+    contradicted: mending.Edits
+    unconfirmed: int
+    """The number of moves for which another successor may explain the episodes as well."""
 
 
 class Contest:
@@ -129,8 +139,8 @@ class Contest:
         best = better_emission(gains, max(self._count - self._cut, 1))
         return next(fitted for fitted in fits if fitted.name == best)
 
-    def mend(self, fitted: Fitted, original: Tensor, eta: float) -> tuple[Fitted, mending.Edits]:
-        """Return the fit on the best table that was tried, and the moves that still contradict it.
+    def mend(self, fitted: Fitted, original: Tensor, eta: float) -> Mended:
+        """Return the fit on the best table that was tried, and what still speaks against it.
 
         Args:
             fitted: On the last iteration's table.
@@ -138,10 +148,11 @@ class Contest:
             eta: η.
         """
         if self._count < _SETTLED:
-            return fitted, {}
+            return Mended(fitted, {}, 0)
         fitted = self._simplest(fitted, original)
-        contradicted, proposals = _suspects(fitted, eta)
+        contradicted, unconfirmed, proposals = _suspects(fitted, eta)
         tried: list[mending.Edits] = []
+        refuted: list[mending.Edits] = []
         while len(tried) < _MOST_TRIALS:
             if (edits := next((e for e in proposals if e and e not in tried), None)) is None:
                 break
@@ -150,14 +161,16 @@ class Contest:
             if _clearly_better(rival, fitted):
                 # It may only have found a better optimum, which the old table has too.
                 fitted = self._simplest(rival, fitted.data.successors)
-                contradicted, proposals = _suspects(fitted, eta)
+                contradicted, unconfirmed, proposals = _suspects(fitted, eta)
+            elif _clearly_better(fitted, rival):
+                refuted.append(edits)
         if 1 < len(edits := mending.differences(original, fitted.data.successors)) <= _MOST_PRUNED:
             for move in edits:
                 kept = mending.differences(original, fitted.data.successors)
                 kept.pop(move)
                 fitted = self._simplest(fitted, mending.edited(original, kept))
-            contradicted = _suspects(fitted, eta)[0]
-        return fitted, contradicted
+            contradicted, unconfirmed, _ = _suspects(fitted, eta)
+        return Mended(fitted, contradicted, sum(edit not in refuted for edit in unconfirmed))
 
     def _simplest(self, fitted: Fitted, simpler: Tensor) -> Fitted:
         if torch.equal(simpler, fitted.data.successors):
@@ -182,8 +195,10 @@ def newest(data: Episodes) -> Episodes:
     )
 
 
-def _suspects(fitted: Fitted, eta: float) -> tuple[mending.Edits, list[mending.Edits]]:
-    """Return the contradicted moves, and sets of edits to try."""
+def _suspects(
+    fitted: Fitted, eta: float
+) -> tuple[mending.Edits, list[mending.Edits], list[mending.Edits]]:
+    """Return the contradicted moves, an edit for each unconfirmed one, and sets of edits to try."""
     data, model = newest(fitted.data), fitted.fit.model
     likelihood, beliefs = fitted.follow(data)
     posteriors = data.smooth(beliefs)
@@ -191,7 +206,10 @@ def _suspects(fitted: Fitted, eta: float) -> tuple[mending.Edits, list[mending.E
     contradicted = mending.contradictions(data, likelihood, posteriors, codes, eta)
     unmatched = {} if codes is None else mending.unmatched(data, posteriors, codes)
     firsts = [dict(list(edits.items())[:1]) for edits in (contradicted, unmatched)]
-    return contradicted, [unmatched, contradicted, *firsts]
+    by_step = isinstance(model, SharedNetwork | StepGaussians)
+    doubted = mending.unconfirmed(data, likelihood, posteriors, eta) if by_step else {}
+    unconfirmed = [{move: successor} for move, successor in doubted.items()]
+    return contradicted, unconfirmed, [unmatched, contradicted, *firsts, *unconfirmed]
 
 
 def _clearly_better(fitted: Fitted, other: Fitted) -> bool:

@@ -93,7 +93,7 @@ class FilterTrainer(Trainer[TASIDEMSettings, DiscreteTaskSpec]):
 
         eta, _ = self._eta(best)
         original = self._original(whole).among(states).successors
-        mended, contradicted = contest.mend(best, original, eta)
+        mended, contradicted, unconfirmed = contest.mend(best, original, eta)
         changed = mending.differences(original, mended.data.successors)
         if self.settings.mend:
             best = mended
@@ -126,6 +126,7 @@ class FilterTrainer(Trainer[TASIDEMSettings, DiscreteTaskSpec]):
             **measured,
             "fit/mended": len(changed),
             "fit/contradicted": len(contradicted),
+            "fit/unconfirmed": unconfirmed,
         }
 
     def disagreements(self) -> tuple[mending.Edits, mending.Edits]:

@@ -9,6 +9,7 @@ from blockrl.algorithms.core.plain import PlainRun
 from blockrl.algorithms.core.problem import resolve_problem
 from blockrl.algorithms.tasid_em.trainer import FilterTrainer
 from blockrl.envs.discrete.planning import robust_policy
+from blockrl.envs.lock.settings import LockSettings
 from tests.envs.maze import maze_section
 
 BEST = 0.875
@@ -98,6 +99,18 @@ def miswritten(seed, wrong):
         return task
 
     return change
+
+
+@pytest.mark.parametrize("seed", [101, 114])
+def test_a_swap_that_the_emissions_can_hide_is_found_before_the_run_ends(seed):
+    wrong = []
+
+    run, score, warned = finished({"name": "lock"}, seed, miswritten(seed, wrong))
+
+    true_table = LockSettings(instance=seed).build().task_spec.simulator.successors
+    [(move, successor)] = run.trainer.disagreements()[0].items()
+    assert true_table[move] == successor != run.workers.task_spec.simulator.successors[move]
+    assert wrong[0] in warned and score["ratio"] >= 0.93
 
 
 @pytest.mark.exhaustive
