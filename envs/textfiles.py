@@ -28,7 +28,7 @@ def read_text(path: Path, what: str, max_bytes: int) -> str:
         text = data.decode(json.detect_encoding(data))
     except UnicodeDecodeError:
         text, *others = (data.decode(page, "replace") for page in _LATIN_PAGES)
-        if "\0" not in text and not _stored(path):
+        if "\0" not in text and not is_stored(path):
             _refuse_ambiguous(f"The {what} {path}", text, *others)
     if "\0" in text:
         raise InputError(f"The {what} {path} is not a text file. Save it as UTF-8 text.")
@@ -42,7 +42,7 @@ def _refuse_ambiguous(name: str, *readings: str) -> None:
             raise InputError(f"{name}, line {number}, may read {shown}. Save it as UTF-8.")
 
 
-def _stored(path: Path) -> bool:
-    """Return whether it is a run's own copy. Formats 1 and 2 read those as Windows-1252."""
+def is_stored(path: Path) -> bool:
+    """Return whether it is a run's own copy, which keeps the reading that the run began with."""
     inputs = path.parent.parent
     return inputs.name == "inputs" and inputs.with_name("summary.json").exists()

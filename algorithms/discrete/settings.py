@@ -1,13 +1,18 @@
 """The settings of every method for discrete targets."""
 
-from typing import Any, ClassVar
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any, ClassVar, Self
 
 from pydantic import Field
 
 from blockrl.algorithms.core.settings import AlgoSettings, Preset, PresetName, Stop
 from blockrl.envs.discrete.settings import Eta
 from blockrl.envs.errors import InputError
+from blockrl.envs.loading import UserEnvSettings, load
 from blockrl.envs.settings import EnvSettings, Kind
+
+_MOST_RAISED = 128
 
 
 class DiscreteSettings(AlgoSettings):
@@ -20,6 +25,8 @@ class DiscreteSettings(AlgoSettings):
     """How often the target may replace the requested action. Left out: `env.eta`."""
     image_size: int = Field(56, ge=4, le=512)
     """Images are averaged over blocks, on the runners, until neither side is longer than this."""
+    raise_image_size: bool = Field(False, exclude=True)
+    """Raise `image_size` before the run if it merges states. Left out: unless that is given."""
     eval_episodes: int = Field(1000, ge=1, le=10_000_000)
     """Episodes for a score. They count towards no budget."""
 
@@ -35,6 +42,34 @@ class DiscreteSettings(AlgoSettings):
         return Preset(
             cls.shared_defaults(name, env), Stop(iterations=3 if name == "smoke" else 100)
         )
+
+    @classmethod
+    def preset_given(cls, name: PresetName, env: EnvSettings, given: Mapping[str, Any]) -> Preset:
+        """Return `preset`. Its image size is only a lower bound in a user's target."""
+        preset = super().preset_given(name, env, given)
+        free = isinstance(env, UserEnvSettings) and env.audit and "image_size" not in given
+        return replace(preset, algo=preset.algo | {"raise_image_size": free})
+
+    def completed(self, env: EnvSettings) -> Self:
+        """Return a copy with an image size that merges no states, or raise `InputError`."""
+        if not self.raise_image_size:
+            return self
+        try:
+            with env.opened() as task:
+                if task.task_spec.observation.kind != "image":
+                    return self.model_copy(update={"raise_image_size": False})
+                eta = self.eta if isinstance(self.eta, float) else None
+                frames = load("blockrl.envs.discrete.audit:play")(task, eta)[1]
+        except Exception:  # The checks before a run play the same episodes, and report it.
+            return self
+        size = frames.smallest_size(self.image_size, _MOST_RAISED)
+        if size is None:
+            raise InputError(
+                f"The images of {env.name} differ in details that are lost at algo.image_size="
+                f"{_MOST_RAISED}, so states may look alike. Crop them to the part that shows the "
+                "state, or set algo.image_size yourself."
+            )
+        return self.model_copy(update={"image_size": size, "raise_image_size": False})
 
     def check(self, env: EnvSettings) -> None:
         """Raise `InputError` if η is needed and unknown."""

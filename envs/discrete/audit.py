@@ -11,6 +11,7 @@ import numpy as np
 from blockrl.envs.discrete.contract import DiscreteTask, DiscreteTaskSpec, Indices, Simulator
 from blockrl.envs.discrete.observations import Preprocessor
 from blockrl.envs.discrete.planning import robust_policy
+from blockrl.envs.discrete.shrinking import Frames
 from blockrl.envs.discrete.tabular import TabularTask
 from blockrl.envs.errors import InputError
 from blockrl.envs.findings import SEEDING, Finding
@@ -28,8 +29,7 @@ class _Episode:
 
     actions: list[int] = field(default_factory=list)
     rewards: list[float] = field(default_factory=list)
-    looks: list[tuple[bytes, bytes]] = field(default_factory=list)
-    """Each observation at its full size, and shrunk."""
+    observations: list[bytes] = field(default_factory=list)
     terminated: bool = False
     shrinks: bool = field(default=False, compare=False)
     """Its last reward may be less than the table's, for having come late."""
@@ -49,40 +49,45 @@ def audit(
     eta = None if isinstance(eta, str) else eta
     try:
         task_spec = task.task_spec
-        preprocessor = Preprocessor(task_spec.observation, image_size)
-        plan = robust_policy(task_spec.simulator, eta or 0.0)
-        episodes = [_play(task, preprocessor, plan, seed) for seed in range(_EPISODES)]
-        repeats = [_play(task, preprocessor, plan, seed) for seed in (0, 1)]
+        episodes, frames = play(task, eta)
+        repeats, _ = play(task, eta, 2)
     except InputError as error:
         text, _, remedy = str(error).partition(". ")
         return [Finding("error", f"{text}.", remedy)]
     table = [_table(task_spec.simulator), _agreement(task_spec.simulator, episodes, eta)]
+    if flaw := task_spec.simulator.flaw:
+        remedy = "Remove that, give env.simulator a table of what matters, or use ppo."
+        harmless = "Only `success` and the default horizon rely on it."
+        table = [Finding("error", f"{flaw}.", remedy if plans else harmless, hinders=plans)]
     dropped = task_spec.observation.dropped
     return [
         *(f if plans or f.level != "error" else replace(f, level="warning") for f in table),
-        _observations(task_spec, preprocessor, episodes),
+        _observations(task_spec, image_size, episodes, frames),
         *(Finding("warning", f"The observation's {key!r} is dropped.", _READ) for key in dropped),
         _repeatability(episodes[:2], repeats),
         *_look_alikes(task),
     ]
 
 
-def _play(task: DiscreteTask, preprocessor: Preprocessor, plan: Indices, seed: int) -> _Episode:
+def play(
+    task: DiscreteTask, eta: float | None, count: int = _EPISODES
+) -> tuple[list[_Episode], Frames]:
+    """Return a few episodes, and a sample of their frames if the observations are images."""
+    plan = robust_policy(task.task_spec.simulator, eta or 0.0)
+    frames = Frames(task.task_spec.observation)
+    return [_play(task, frames, plan, seed) for seed in range(count)], frames
+
+
+def _play(task: DiscreteTask, frames: Frames, plan: Indices, seed: int) -> _Episode:
     """Play at random on odd seeds. On even ones replay the plan, which meets the rare rewards."""
-    simulator, spec = task.task_spec.simulator, task.task_spec.observation
-    rng, episode = np.random.default_rng(seed), _Episode()
-    whole = Preprocessor(spec, max(spec.shape, default=1))
-    # An image that is not shrunk only has its channels moved last.
-    small = Preprocessor(
-        replace(spec, shape=whole.shape, dtype=str(whole.dtype)), preprocessor.image_size
-    )
-    running, state = task.start(1, rng, whole), simulator.starts[seed // 2 % len(simulator.starts)]
+    simulator, rng, episode = task.task_spec.simulator, np.random.default_rng(seed), _Episode()
+    running = task.start(1, rng, frames.whole)
+    state = simulator.starts[seed // 2 % len(simulator.starts)]
 
     def look() -> None:
-        seen = running.observations
-        both = seen, small(seen) if spec.kind == "image" else seen
-        full, shrunk = (hashlib.blake2b(array.tobytes()).digest() for array in both)
-        episode.looks.append((full, shrunk))
+        episode.observations.append(hashlib.blake2b(running.observations.tobytes()).digest())
+        if task.task_spec.observation.kind == "image":
+            frames.add(running.observations[0])
 
     look()
     for step in range(min(simulator.horizon, _MOST_STEPS)):
@@ -114,19 +119,20 @@ def _table(simulator: Simulator) -> Finding:
 
 
 def _observations(
-    task_spec: DiscreteTaskSpec, preprocessor: Preprocessor, episodes: list[_Episode]
+    task_spec: DiscreteTaskSpec, image_size: int, episodes: list[_Episode], frames: Frames
 ) -> Finding:
-    looks = {look for episode in episodes for look in episode.looks}
-    if len(looks) == 1 and task_spec.simulator.states > 1:
+    preprocessor = Preprocessor(task_spec.observation, image_size)
+    distinct = {seen for episode in episodes for seen in episode.observations}
+    if len(distinct) == 1 and task_spec.simulator.states > 1:
         return Finding(
             "error",
             f"The observation never changed in {len(episodes)} episodes.",
             "Return a new observation from step(), one that shows the state.",
         )
-    if merged := len(looks) - len({shrunk for _, shrunk in looks}):
+    if merged := frames.merged(image_size):
         return Finding(
             "warning",
-            f"Shrinking to {preprocessor.shape} makes {merged} of {len(looks)} distinct images "
+            f"Shrinking to {preprocessor.shape} makes {merged} of {len(frames)} distinct images "
             "look like another.",
             "Raise algo.image_size, or crop the images to the part that shows the state.",
         )

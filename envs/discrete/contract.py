@@ -29,6 +29,8 @@ class Simulator:
     """The states' names, for messages."""
     views: Indices | None = None
     """[states, rows, columns]: the thing that each cell of an image shows, but not how it looks."""
+    flaw: str | None = None
+    """Of a table that was listed from the target itself: what the target does, and it does not."""
 
     @property
     def horizon(self) -> int:

@@ -1,99 +1,32 @@
-"""A MiniGrid environment as it comes: its table, and its agent's view in pixels."""
+"""The table of a MiniGrid environment, listed by stepping it through its wrappers."""
 
-import copy
 import itertools
-from collections.abc import Hashable, Iterator
-from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from collections.abc import Callable, Hashable, Iterator
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
 
 import gymnasium
 import numpy as np
-from minigrid.core.world_object import Box, Door
 from minigrid.minigrid_env import MiniGridEnv
-from numpy.typing import NDArray
 
+from blockrl.envs import adapter
 from blockrl.envs.adapter import Env
-from blockrl.envs.discrete.contract import Indices, Simulator
-from blockrl.envs.discrete.enumeration import MAX_ENTRIES, Listing, draw_starts, list_states
+from blockrl.envs.discrete.contract import Indices, Simulator, Values
+from blockrl.envs.discrete.enumeration import MAX_ENTRIES, draw_starts, list_states
+from blockrl.envs.discrete.grid_scenes import Scenes, layers
+from blockrl.envs.discrete.grid_views import AgentView, encoded_view, find_view
+from blockrl.envs.discrete.planning import robust_policy
+from blockrl.envs.discrete.user_task import action_range
 from blockrl.envs.errors import InputError
 
 MAX_STATES = 30_000
 
-_TILE = 8
 _FEWER = "Set env.maps=1, or a few, to train and score on so many of its maps."
+_OWN_TABLE = "Give env.simulator a table of what matters."
 _DRAWS_A_MAP = 2000
-
-
-class AgentView(gymnasium.Wrapper[Any, Any, Any, Any]):
-    """Shows what `ImgObsWrapper(RGBImgPartialObsWrapper(env))` does, and draws each view once.
-
-    Args:
-        env: A MiniGrid environment.
-        seeds: Those that a reset may choose among. None is any.
-    """
-
-    def __init__(self, env: Env, seeds: list[int] | None) -> None:
-        super().__init__(env)
-        self._world: Any = env.unwrapped
-        self._seeds, side = seeds, env.get_wrapper_attr("agent_view_size") * _TILE
-        self.observation_space = gymnasium.spaces.Box(0, 255, (side, side, 3), np.uint8)
-
-    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
-        """Begin an episode."""
-        if self._seeds:
-            seed = int(np.random.default_rng(seed).choice(self._seeds))
-        observation, info = self.env.reset(seed=seed, options=options)
-        return self._view(observation), info
-
-    def step(self, action: Any) -> Any:
-        """Take an action."""
-        observation, *rest = self.env.step(action)
-        return self._view(observation), *rest
-
-    def _view(self, observation: dict[str, Any]) -> NDArray[np.uint8]:
-        if (key := observation["image"].tobytes()) not in _views:
-            if len(_views) > MAX_STATES // 4:
-                _views.clear()
-            _views[key] = self._world.get_frame(tile_size=_TILE, agent_pov=True)
-        return _views[key].copy()
-
-
-_views: dict[bytes, NDArray[np.uint8]] = {}
-
-
-@dataclass(frozen=True)
-class Gridworld:
-    """All that the maps of one environment can do."""
-
-    listing: Listing
-    views: Indices
-    seeds: list[int] | None
-    """A seed for each start, unless every map is listed."""
-    max_steps: int
-
-    def horizon(self, eta: float) -> int:
-        """Return steps enough for the longest route, some searching, and the slips."""
-        listing, steps = self.listing, 0
-        arrives: Any = (listing.rewards > 0).any(axis=1)
-        while not arrives[: listing.starts].all() and steps < self.max_steps:
-            before, arrives = arrives, arrives | arrives[listing.successors].any(axis=1)
-            if (arrives == before).all():
-                break
-            steps += 1
-        return min(round((2 * steps + 10) / (1 - eta)), self.max_steps)
-
-    def simulator(self, horizon: int) -> Simulator:
-        """Return the table. Its rewards shrink with time, as MiniGrid's do."""
-        if (entries := horizon * self.listing.successors.size) > MAX_ENTRIES:
-            raise InputError(
-                f"{horizon} steps × {len(self.views):,} states × the actions make {entries:,}, "
-                f"past the limit of {MAX_ENTRIES:,}. Lower env.horizon. {_FEWER}"
-            )
-        shares = 1 - 0.9 * np.arange(1, horizon + 1) / self.max_steps
-        paid = self.listing.rewards
-        rewards = np.where(paid > 0, (paid / shares[0]) * shares[:, None, None], paid)
-        table = self.listing.simulator(horizon)
-        return replace(table, rewards=rewards, views=self.views)
+_TRIES, _TRIES_WITH_WRAPPERS, _LEAD = 20, 200, 8
+_CHECKED_EPISODES, _CHECKED_STEPS = 24, 200
 
 
 def is_gridworld(env: Env) -> bool:
@@ -101,103 +34,164 @@ def is_gridworld(env: Env) -> bool:
     return isinstance(env.unwrapped, MiniGridEnv)
 
 
-def list_gridworld(env: Env, maps: int | None) -> Gridworld:
-    """List the states of every map, or of the first so many. `env` is of no use afterwards."""
-    world: Any = env.unwrapped
-    world.gen_obs = lambda: None  # Drawing the view is most of a step's time.
-    scenes: dict[Hashable, _Scene] = {}
+class Gridworld:
+    """All that the maps of one environment can do.
 
-    grids: dict[Hashable, int] = {}
+    Args:
+        make: Returns a new instance, with the user's wrappers.
+        maps: List only the first so many. None is all.
+    """
 
-    def state_of(world: Any) -> _State:
-        grid = (world.mission, *[cell and _thing(cell) for cell in world.grid.grid])
-        pose = map(int, (*world.agent_pos, world.agent_dir))
-        return _State._make((grids.setdefault(grid, len(grids)), *pose, _thing(world.carrying)))
+    def __init__(self, make: Callable[[], Env], maps: int | None) -> None:
+        self._make, self._simulators = make, dict[int, Simulator]()
+        with make() as env:
+            self.actions = action_range(env)
+            self._view = find_view(env)
+            self._scenes = scenes = Scenes(env)
+            seeds = draw_starts(self._resets(maps), _FEWER)
+            self._seeds = None if maps is None else list(seeds.values())
+            self._meet_randomness(next(iter(seeds)))
+            remedy = _FEWER if maps != 1 else _OWN_TABLE
+            self._listing = list_states(
+                list(seeds), scenes.step, self.actions, None, MAX_STATES, remedy
+            )
+        limits = [w for w in layers(env) if isinstance(w, gymnasium.wrappers.TimeLimit)]
+        self._own_steps: int = -(-scenes.world.max_steps // scenes.pace)
+        self._most_steps = min([self._own_steps, *(w._max_episode_steps for w in limits)])
 
-    def resets() -> Iterator[tuple[Hashable, int]]:
-        kept: set[Hashable] = set()
+    def target(self, env: Env) -> Env:
+        """Return an instance that keeps to the listed maps, and shows a partial view in pixels."""
+        env = _OnMaps(env, self._seeds) if self._seeds else env
+        return AgentView(env, self._view) if self._view else env
+
+    def horizon(self, eta: float) -> int:
+        """Return steps enough for the longest route, some searching, and the slips."""
+        listing, steps = self._listing, 0
+        ends = listing.ended[listing.successors] & ~listing.ended[:, None]
+        ends |= not ends.any()
+        # A goal is one of the better ways to end an episode, or else one of the better moves.
+        middle = (listing.rewards[ends].min() + listing.rewards[ends].max()) / 2
+        arrives: Any = (ends & (listing.rewards >= middle)).any(axis=1)
+        while not arrives[: listing.starts].all() and steps < self._most_steps:
+            before, arrives = arrives, arrives | arrives[listing.successors].any(axis=1)
+            if (arrives == before).all():
+                break
+            steps += 1
+        return min(round((2 * steps + 10) / (1 - eta)), self._most_steps)
+
+    def simulator(self, horizon: int) -> Simulator:
+        """Return the table. Its rewards change with time as the environment's do."""
+        if (entries := horizon * self._listing.successors.size) > MAX_ENTRIES:
+            raise InputError(
+                f"{horizon} steps × {len(self._listing.states):,} states × the actions make "
+                f"{entries:,}, past the limit of {MAX_ENTRIES:,}. Lower env.horizon. {_FEWER}"
+            )
+        if horizon not in self._simulators:
+            table = self._listing.simulator(horizon)
+            table = replace(table, rewards=self._rewards(horizon), views=self._views)
+            self._simulators[horizon] = replace(table, flaw=self._flaw(table))
+        return self._simulators[horizon]
+
+    def _resets(self, maps: int | None) -> Iterator[tuple[Hashable, int]]:
+        kept: set[int] = set()
         for seed in itertools.count() if maps is None else range(_DRAWS_A_MAP * min(maps, 10)):
-            world.reset(seed=seed)
-            key = state_of(world)
-            if maps is None or key.grid in kept or len(kept) < maps:
-                kept.add(key.grid)
-                if key not in scenes:
-                    scenes[key] = _Scene.of(copy.copy(world))
-                yield key, seed
+            adapter.reset(self._scenes.env, seed=seed)
+            if maps is None or self._scenes.state().grid in kept or len(kept) < maps:
+                kept.add((state := self._scenes.save()).grid)
+                yield state, seed
 
-    def step(key: Hashable, action: int) -> tuple[Hashable, float, bool]:
-        played = scenes[key].restored()
-        _, reward, terminated, _, _ = played.step(action)
-        if (after := state_of(played)) not in scenes:
-            scenes[after] = _Scene.of(played)
-        return after, float(reward), bool(terminated)
+    def _meet_randomness(self, start: Hashable) -> None:
+        """Refuse a world that moves by itself, and take a vote on moves that wrappers disturb."""
+        scenes, own = self._scenes, set()
+        for _ in range(_TRIES):
+            scenes.restore(start).step(0)
+            own.add(scenes.state())
+        if len(own) > 1:
+            raise InputError(
+                "Things move at random in this world, so no deterministic table describes it. "
+                f"{_OWN_TABLE}"
+            )
+        for action in self.actions if scenes.wrappers else ():
+            if len({scenes.step(start, action)[0] for _ in range(_TRIES_WITH_WRAPPERS)}) > 1:
+                scenes.lead = _LEAD
+                break
+            scenes.pace = max(scenes.pace, scenes.world.step_count)
 
-    seeds, actions = draw_starts(resets(), _FEWER), range(int(world.action_space.n))
-    first = next(iter(seeds))
-    if len({step(first, 0) for _ in range(20)}) > 1:
-        raise InputError(
-            "Things move at random in this world, so no deterministic table describes it. Give "
-            "env.simulator a table of what matters, or use ppo."
+    def _rewards(self, horizon: int) -> Values:
+        """Return the rewards at every step. Moves that pay alike first and last share them."""
+        listing, steps = self._listing, np.minimum(np.arange(horizon), self._own_steps - 1).tolist()
+        rewards, curves = np.repeat(listing.rewards[None], horizon, axis=0), {}
+        paying = (listing.rewards != 0) | listing.ended[listing.successors]
+        for number, column in np.argwhere(paying & ~listing.ended[:, None]):
+            move = listing.states[number], self.actions[column]
+            ends = listing.rewards[number, column], self._scenes.step(*move, steps[-1])[1]
+            if ends[0] != ends[1]:
+                if ends not in curves:
+                    curves[ends] = [self._scenes.step(*move, step)[1] for step in steps]
+                rewards[:, number, column] = curves[ends]
+        return rewards
+
+    @cached_property
+    def _views(self) -> Indices | None:
+        """A number for what each cell holds, in the picture's order. The agent's own differs."""
+        if self._view is None:
+            return None
+        worlds = map(self._scenes.restore, self._listing.states)
+        views = np.stack([encoded_view(world, self._view.cells) for world in worlds])
+        codes = views.swapaxes(1, 2).astype(np.int64) @ [1 << 16, 1 << 8, 1]
+        codes[:, -1, codes.shape[2] // 2] += 1 << 24
+        return np.unique(codes, return_inverse=True)[1].reshape(codes.shape)
+
+    def _flaw(self, table: Simulator) -> str | None:
+        """Play whole episodes in a new instance, and describe a step that the table cannot take."""
+        listing, rng, plan = self._listing, np.random.default_rng(0), robust_policy(table, 0.0)
+        nodes = zip(listing.states, listing.ended.tolist(), strict=True)
+        numbers = {node: number for number, node in enumerate(nodes)}
+        with self._make() as env:
+            played = Scenes(env, like=self._scenes)
+            for episode in range(_CHECKED_EPISODES):
+                seed = int(rng.choice(self._seeds)) if self._seeds else episode
+                adapter.reset(played.env, seed=seed)
+                if (here := numbers.get((played.state(), False))) is None:
+                    return self._blame(f"An episode starts at {played.state()}")
+                for step in range(min(table.horizon, self._most_steps, _CHECKED_STEPS)):
+                    at_random = rng.random() < episode / _CHECKED_EPISODES
+                    column = rng.integers(table.actions) if at_random else plan[step, here]
+                    _, reward, ended, cut, _ = adapter.step(played.env, self.actions[column])
+                    after = numbers.get((played.state(), bool(ended)), -1)
+                    fits = listing.successors[here] == after
+                    fits &= np.isclose(table.rewards[step, here], reward, rtol=1e-3, atol=1e-3)
+                    if not fits.any():
+                        # Many wrappers report a time limit as a termination.
+                        if ended and step + 1 == table.horizon:
+                            break
+                        return self._blame(
+                            f"Step {step + 1} of an episode leads from {table.labels[here]} to "
+                            f"{played.state()}, pays {reward:g}{' and ends it' * bool(ended)}"
+                        )
+                    if ended or cut:
+                        break
+                    here = after
+        return None
+
+    def _blame(self, event: str) -> str:
+        names = " or ".join(type(w).__name__ for w in self._scenes.wrappers or [self._scenes.world])
+        return (
+            f"{event}, which the table that was listed from the environment does not: {names} "
+            "depends on chance, or on more of the past than the grid shows"
         )
-    remedy = _FEWER if maps != 1 else "Give env.simulator a table of what matters."
-    listing = list_states(list(seeds), step, actions, None, MAX_STATES, remedy)
-    views = np.stack(
-        [MiniGridEnv.gen_obs(scenes[key].restored())["image"] for key in listing.states]
-    )
-    kept_seeds = None if maps is None else list(seeds.values())
-    return Gridworld(listing, _things(views), kept_seeds, world.max_steps)
 
 
-@dataclass(frozen=True)
-class _Scene:
-    """A moment in one map. Its objects are the map's own, which its rules may tell by identity."""
+class _OnMaps(gymnasium.Wrapper[Any, Any, Any, Any]):
+    """Resets to one of the given seeds."""
 
-    world: Any
-    cells: list[Any]
-    doors: list[tuple[Any, bool, bool]]
-    position: tuple[int, int]
-    direction: int
-    carrying: Any
+    def __init__(self, env: Env, seeds: list[int]) -> None:
+        super().__init__(env)
+        self._seeds = seeds
 
-    @classmethod
-    def of(cls, world: Any) -> "_Scene":
-        cells = list(world.grid.grid)
-        doors = [(cell, cell.is_open, cell.is_locked) for cell in cells if isinstance(cell, Door)]
-        return cls(world, cells, doors, tuple(world.agent_pos), world.agent_dir, world.carrying)
-
-    def restored(self) -> Any:
-        world = self.world
-        world.grid.grid[:] = self.cells
-        for door, is_open, is_locked in self.doors:
-            door.is_open, door.is_locked = is_open, is_locked
-        world.agent_pos, world.agent_dir = self.position, self.direction
-        world.carrying, world.step_count = self.carrying, 0
-        return world
-
-
-class _State(NamedTuple):
-    grid: int
-    """The number of its arrangement of things, and of its mission."""
-    x: int
-    y: int
-    direction: int
-    carrying: Any
-
-    def __str__(self) -> str:
-        held = f" with the {self.carrying[0]}" if self.carrying else ""
-        return f"{self.x},{self.y}{'>v<^'[self.direction]}{held} in grid {self.grid}"
-
-
-def _thing(thing: Any) -> Any:
-    if isinstance(thing, Door):
-        return thing.encode()
-    if isinstance(thing, Box):
-        return thing.type, thing.color, _thing(thing.contains)
-    return thing and (thing.type, thing.color)
-
-
-def _things(views: NDArray[np.uint8]) -> Indices:
-    """Return a number for what each cell holds, in the picture's order. The agent's own differs."""
-    codes = views.swapaxes(1, 2).astype(np.int64) @ [1 << 16, 1 << 8, 1]
-    codes[:, -1, codes.shape[2] // 2] += 1 << 24
-    return np.unique(codes, return_inverse=True)[1].reshape(codes.shape)
+    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
+        chosen = int(np.random.default_rng(seed).choice(self._seeds))
+        result = self.env.reset(seed=chosen, options=options)
+        # Otherwise all episodes on a map would share the random numbers of the wrappers.
+        self.np_random.bit_generator.state = np.random.default_rng(seed).bit_generator.state
+        return result

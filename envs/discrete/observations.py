@@ -17,6 +17,7 @@ MAX_CATEGORIES = 20_000
 _MIN_IMAGE_SIDE = 8
 # In larger blocks, rounding to a byte could hide a change in one pixel.
 _MAX_BYTE_BLOCK = 16
+_ROUNDING = 1e-5
 
 
 @dataclass(frozen=True)
@@ -147,6 +148,38 @@ class ObservationSpec:
     def _has_categories(self, array: NDArray[Any]) -> bool:
         ranges = zip(array.ravel().tolist(), self.lows, self.counts, strict=True)
         return all(0 <= value - low < count for value, low, count in ranges)
+
+
+class Bounds:
+    """The ranges that a space declares for the parts of an observation that `spec` reads."""
+
+    def __init__(self, space: Any, spec: ObservationSpec) -> None:
+        self._limits: tuple[NDArray[Any], NDArray[Any]] | None = None
+        self._parts = [(key, Bounds(space[key], part)) for key, part in spec.parts]
+        if isinstance(space, spaces.Box) and space.low.dtype.kind == "f":
+            # Rounding may carry a value just past its bound.
+            low, high = space.low.astype(np.float64), space.high.astype(np.float64)
+            sizes = np.nan_to_num(np.abs([low, high]), posinf=0).max(axis=0)
+            self._limits = low - _ROUNDING * sizes, high + _ROUNDING * sizes
+        elif isinstance(space, spaces.Box):
+            self._limits = space.low, space.high
+        elif isinstance(space, spaces.MultiBinary):
+            self._limits = np.zeros(space.shape, np.int8), np.ones(space.shape, np.int8)
+
+    def check(self, observation: Any) -> None:
+        """Raise `InputError` if an observation of the right shape and type is out of range."""
+        for key, part in self._parts:
+            part.check(observation[key])
+        if self._limits is None:
+            return
+        array, (low, high) = np.asarray(observation), self._limits
+        if (outside := (array < low) | (array > high)).any():
+            at = tuple(np.argwhere(outside)[0].tolist())
+            raise InputError(
+                f"An observation holds {array[at]:g} at {list(at)}, outside the range from "
+                f"{low[at]:.4g} to {high[at]:.4g} that the observation_space declares there. "
+                "Correct the observation or its unit, or widen the space."
+            )
 
 
 class Preprocessor:

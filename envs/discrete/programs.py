@@ -10,12 +10,12 @@ from contextlib import suppress
 from typing import Any
 
 import numpy as np
-from gymnasium.spaces import Discrete
 
 from blockrl.envs import adapter
 from blockrl.envs.adapter import Env
 from blockrl.envs.discrete.contract import Simulator
 from blockrl.envs.discrete.enumeration import MAX_STATES, draw_starts, list_states
+from blockrl.envs.discrete.user_task import action_range
 from blockrl.envs.errors import InputError
 
 MAX_ENV_STEPS = 2_000_000
@@ -63,11 +63,7 @@ def function_simulator(
 
 def env_simulator(env: Env, starts: Sequence[str], horizon: int, actions: range) -> Simulator:
     """Return the table of an environment whose observation is its whole state."""
-    if env.action_space != Discrete(len(actions), start=actions.start):
-        raise InputError(
-            f"env.simulator's actions are {env.action_space}, but the target's are {actions[0]} "
-            f"to {actions[-1]}. Give both the same."
-        )
+    require_actions(action_range(env), actions)
     resets = ((_frozen(adapter.reset(env, seed=seed)[0]), seed) for seed in itertools.count())
     seeds = draw_starts(resets, "Let reset() choose among fewer.")
     wanted = [_frozen(_literal(start)) for start in starts] or list(seeds)
@@ -82,6 +78,15 @@ def env_simulator(env: Env, starts: Sequence[str], horizon: int, actions: range)
     )
     player.check()
     return listing.simulator(horizon)
+
+
+def require_actions(own: range, actions: range) -> None:
+    """Raise `InputError` unless a simulator's `own` actions are the target's."""
+    if own != actions:
+        raise InputError(
+            f"env.simulator's actions are {own[0]} to {own[-1]}, but the target's are "
+            f"{actions[0]} to {actions[-1]}. Give both the same."
+        )
 
 
 class _Player:

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from blockrl.envs.errors import InputError
-from blockrl.envs.textfiles import read_text
+from blockrl.envs.textfiles import is_stored, read_text
 
 MAX_ROWS = 500_000
 MAX_BYTES = 32 << 20
@@ -27,6 +27,7 @@ _NUMBERS = {
     )
     for mark, group in (".,", ",.")
 }
+_FLAGS = re.compile("done|end|final|termin|trunc|prob|^p$")
 _PLAIN_SIGNS = str.maketrans("−–\u00a0\u202f\u2009", "--   ")
 
 
@@ -146,22 +147,39 @@ def read_sheet(
             sheet.columns[name].append(cells[place])
     if not sheet.lines:
         raise _error(path, header_line, "no rows follow this header. Add them below it.")
-    if delimiter == ",":
-        _check_split_numbers(sheet, rows, places[measured], set(places.values()))
+    if delimiter == "," and not is_stored(path):
+        _check_split_numbers(sheet, rows, header, places[measured], set(places.values()))
     return sheet
 
 
-def _check_split_numbers(sheet: Sheet, rows: list[list[str]], place: int, read: set[int]) -> None:
-    """Refuse a decimal comma that has put a number's decimals into the next column."""
-    decimals = [cells[place + 1] if place + 1 < len(cells) else "" for cells in rows]
+def _check_split_numbers(
+    sheet: Sheet, rows: list[list[str]], header: list[str], place: int, read: set[int]
+) -> None:
+    """Refuse a decimal comma that may have put a number's decimals into the next column."""
+    following = [cells[place + 1] if place + 1 < len(cells) else "" for cells in rows]
     narrowest, unread = min(map(len, rows)), place + 1 not in read
-    worded = any(cell and _number(cell, ".") is None for cell in decimals)
-    for row, (cells, after) in enumerate(zip(rows, decimals, strict=True)):
+    pointed = any("." in cells[place] and not _AMBIGUOUS.fullmatch(cells[place]) for cells in rows)
+    worded = any(cell and _number(cell, ".") is None for cell in following)
+    own = pointed or _is_own_column("".join(header[place + 1 : place + 2]), following)
+    for row, (cells, after) in enumerate(zip(rows, following, strict=True)):
         if re.fullmatch(r"[-+]?\d+,\d*[1-9]\d*", both := f"{cells[place]},{after}", re.ASCII):
-            stray = worded or len(cells) > narrowest or after.startswith("0")
+            stray = worded or len(cells) > narrowest or after.startswith("0") or not own
             if cells[place] == "-0" or (unread and stray):
-                text = f"{both} may be two cells, or one number. Write it with a decimal point."
-                raise sheet.error(row, text)
+                raise sheet.error(
+                    row,
+                    f"{both} may be two cells, or one number. Write {both.replace(',', '.')}, or "
+                    f"else delete the column that holds the {after}, which is not used.",
+                )
+
+
+def _is_own_column(name: str, cells: list[str]) -> bool:
+    """Return whether cells cannot be decimals: they are named flags, row numbers, or no digits."""
+    if not all(re.fullmatch(r"[0-9]{0,30}", cell) for cell in cells):
+        return True
+    if _FLAGS.search(name):
+        return {*cells} <= {"0", "1", ""}
+    numbers = sorted(int(cell) for cell in cells if cell)
+    return numbers in (list(range(len(cells))), list(range(1, len(cells) + 1)))
 
 
 def _find_header(

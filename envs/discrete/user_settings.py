@@ -4,6 +4,7 @@ import inspect
 import re
 import sys
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
@@ -97,7 +98,7 @@ class UserTargetSettings(UserEnvSettings):
         """Return a new instance. MiniGrid's shows pixels, unless it is given a simulator."""
         env = super().make(extra)
         if self.simulator is None:
-            env = load(f"{_GRIDWORLDS}:AgentView")(env, self._gridworld().seeds)
+            env = self._gridworld().target(env)
         return Slippery(env, self.eta) if self.eta else env
 
     def build(self) -> GymnasiumTarget:
@@ -118,6 +119,7 @@ class UserTargetSettings(UserEnvSettings):
             with self._made(simulator, self.simulator_kwargs, "simulator") as env:
                 if not _is_gridworld(env):
                     return programs.env_simulator(env, *sizes)
+        programs.require_actions(self._gridworld().actions, actions)
         listed: Simulator = self._gridworld().simulator(self.horizon)
         return listed if simulator is None else replace(listed, views=None)
 
@@ -138,13 +140,14 @@ class UserTargetSettings(UserEnvSettings):
         own = self.simulator is None
         name, kwargs = (self.name, self.kwargs) if own else (self.simulator, self.simulator_kwargs)
         if (key := repr((name, kwargs, self.maps, self.module_dir))) not in _listed:
-            with self._made(str(name), kwargs, "name" if own else "simulator") as env:
+            make = partial(self._made, str(name), kwargs, "name" if own else "simulator")
+            with make() as env:
                 if not _is_gridworld(env):
                     raise InputError(
                         "env.simulator is required: a table, `module:function`, or a deterministic "
                         "environment. Only MiniGrid's environments need none."
                     )
-                _listed[key] = load(f"{_GRIDWORLDS}:list_gridworld")(env, self.maps)
+            _listed[key] = load(f"{_GRIDWORLDS}:Gridworld")(make, self.maps)
         return _listed[key]
 
 

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from blockrl.envs import adapter
 from blockrl.envs.adapter import Env
 from blockrl.envs.discrete.contract import DiscreteTaskSpec, Episodes, Indices, Outcome, Simulator
-from blockrl.envs.discrete.observations import ObservationSpec, Preprocessor
+from blockrl.envs.discrete.observations import Bounds, ObservationSpec, Preprocessor
 from blockrl.envs.errors import InputError
 
 
@@ -33,14 +33,7 @@ class GymnasiumTarget:
     def task_spec(self) -> DiscreteTaskSpec:
         """The simulator, and the environment's spaces."""
         env = self._pool(1)[0]
-        space = env.action_space
-        if not isinstance(space, gymnasium.spaces.Discrete):
-            raise InputError(
-                f"The action space is {space}, but this method needs a Discrete one. Number the "
-                "actions with gymnasium.wrappers.TransformAction or DiscretizeAction."
-            )
-        observation = ObservationSpec.of(env.observation_space)
-        actions = range(int(space.start), int(space.start) + int(space.n))
+        actions, observation = action_range(env), ObservationSpec.of(env.observation_space)
         return DiscreteTaskSpec(
             self._simulator(actions), observation, self._instances, actions.start
         )
@@ -49,7 +42,7 @@ class GymnasiumTarget:
         """Begin episodes, which ends those last started."""
         seeds = rng.integers(1 << 31, size=count).tolist()
         return _GymnasiumEpisodes(
-            self._pool(count), seeds, preprocessor, self.task_spec.first_action
+            self._pool(count), seeds, preprocessor, self._bounds, self.task_spec.first_action
         )
 
     def true_states(self, episodes: Episodes) -> NoReturn:
@@ -65,6 +58,10 @@ class GymnasiumTarget:
         envs, self._envs = self._envs, []
         adapter.close_all(envs)
 
+    @cached_property
+    def _bounds(self) -> Bounds:
+        return Bounds(self._pool(1)[0].observation_space, self.task_spec.observation)
+
     def _pool(self, count: int) -> list[Env]:
         while len(self._envs) < count:
             env = self._make()
@@ -75,6 +72,17 @@ class GymnasiumTarget:
                 )
             self._envs.append(env)
         return self._envs[:count]
+
+
+def action_range(env: Env) -> range:
+    """Return the environment's own numbers for its actions, or raise `InputError`."""
+    space = env.action_space
+    if not isinstance(space, gymnasium.spaces.Discrete):
+        raise InputError(
+            f"The action space is {space}, but this method needs a Discrete one. Number the "
+            "actions with gymnasium.wrappers.TransformAction or DiscretizeAction."
+        )
+    return range(int(space.start), int(space.start) + int(space.n))
 
 
 class Slippery(gymnasium.Wrapper[Any, Any, Any, Any]):
@@ -102,8 +110,14 @@ class _GymnasiumEpisodes:
     """Shrinks each observation as it comes, so that only one is ever held at its full size."""
 
     def __init__(
-        self, envs: list[Env], seeds: list[int], preprocessor: Preprocessor, first_action: int
+        self,
+        envs: list[Env],
+        seeds: list[int],
+        preprocessor: Preprocessor,
+        bounds: Bounds,
+        first_action: int,
     ) -> None:
+        self._bounds = bounds
         self._envs, self._preprocessor, self._first_action = envs, preprocessor, first_action
         self._terminated = np.zeros(len(envs), dtype=bool)
         self._truncated = np.zeros(len(envs), dtype=bool)
@@ -128,9 +142,9 @@ class _GymnasiumEpisodes:
         self._terminated, self._truncated = self._terminated[rows], self._truncated[rows]
 
     def _shrink(self, observation: Any) -> NDArray[Any]:
-        shrunk: NDArray[Any] = self._preprocessor(
-            self._preprocessor.spec.checked(observation)[None]
-        )[0]
+        array = self._preprocessor.spec.checked(observation)
+        self._bounds.check(observation)
+        shrunk: NDArray[Any] = self._preprocessor(array[None])[0]
         return shrunk
 
 

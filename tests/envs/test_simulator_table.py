@@ -86,6 +86,9 @@ def test_a_table_means_the_same_however_it_is_saved(read, text):
         (HEADER + "a,0,01,0\na,1,1,0\n1,0,a,0\n1,1,a,0", "line 2: .*'01' has no rows, but '1'"),
         (HEADER + "a,0,e\u0301,0\na,1,é,0\né,0,a,0\né,1,a,0", "line 2: .*another Unicode form"),
         (NOTED + "a,0,a,-0,5\na,1,a,1,5\n", "line 2: -0,5 may be two cells, or one number"),
+        (NOTED + "a,0,a,1,5\na,1,a,0,12\n", "line 2: 1,5 may be two cells.*Write 1.5"),
+        (NOTED + "a,0,a,1,0\na,1,a,0,1\na,1,a,0,1\n", "line 3: 0,1 may be"),
+        (NOTED.replace("note", "done") + "a,0,a,1,5\na,1,a,1,5\n", "line 2: 1,5 may be"),
         (NOTED + "a,0,a,1\na,1,a,2,5\n", "line 3: 2,5 may be"),
         (NOTED + "a,0,a,1,\na,1,a,2,5,\n", "line 3: 2,5 may be"),
         (NOTED + "a,0,a,1,far\na,1,a,2,5\n", "line 3: 2,5 may be"),
@@ -104,8 +107,25 @@ def test_a_fault_is_named_with_its_line(read, text, message):
         read(text)
 
 
-def test_a_further_column_of_counts_is_no_decimal(read):
-    assert read(NOTED + "a,0,a,1,5\na,1,a,0,12\n").rewards[0, 0].tolist() == [1, 0]
+def test_a_runs_own_copy_keeps_the_reading_that_it_began_with(tmp_path):
+    (folder := tmp_path / "inputs/env.simulator").mkdir(parents=True)
+    (tmp_path / "summary.json").write_text("{}")
+    (folder / "t.csv").write_text(NOTED + "a,0,a,1,5\na,1,a,0,12\n")
+
+    assert table.read_simulator(folder / "t.csv", ["a"], 1, range(2)).rewards[0, 0].tolist() == [
+        1,
+        0,
+    ]
+
+
+@pytest.mark.parametrize(
+    ("name", "rewards", "cells"),
+    [("done", "10", "10"), ("Prob", "10", "11"), ("id", "10", "12"), ("n", ["1", "0.0"], "57")],
+)
+def test_a_further_column_that_cannot_hold_decimals_is_skipped(read, name, rewards, cells):
+    rows = [f"a,{action},a,{rewards[action]},{cells[action]}\n" for action in (0, 1)]
+
+    assert read(NOTED.replace("note", name) + "".join(rows)).rewards[0, 0].tolist() == [1, 0]
 
 
 @pytest.mark.parametrize("names", ["state action next_state reward", HEADER.strip()])
