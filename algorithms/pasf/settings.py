@@ -61,7 +61,7 @@ _SMOKE = {
 PRESETS: dict[str, dict[str, Any]] = {
     "smoke": _SMOKE,
     "cpu": _CPU,
-    "paper": _PAPER | {"pixel_variance": math.e},
+    "paper": _PAPER,
 }
 
 
@@ -100,8 +100,8 @@ class PASFSettings(HindsightSettings):
     """The first epoch that draws frames by their skew weights."""
     density_samples: int = Field(10, ge=1, le=1000)
     """Latent samples behind each frame's density."""
-    pixel_variance: float = Field(1.0, gt=0)
-    """The variance of a pixel in that density. The authors' code has e, which weakens the skew."""
+    pixel_variance: float = Field(math.e, gt=0)
+    """The variance of a pixel in that density, as in the authors' code. Less makes more skew."""
     goals_from: Literal["buffer", "prior"] = "buffer"
     """Where new goals come from: the skewed buffer, or the VAE's prior."""
     sac_from: Count = 0
