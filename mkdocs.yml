@@ -4,7 +4,7 @@ site_dir: build/site
 strict: true
 use_directory_urls: false
 hooks: [docs/site/layout.py, docs/site/reference.py]
-watch: [README.md, CONTRIBUTING.md, examples]
+watch: [README.md, CONTRIBUTING.md, CHANGELOG.md, examples]
 
 validation:
   omitted_files: warn
@@ -86,5 +86,6 @@ nav:
       - docs/reference/api.md
   - Project:
       - CONTRIBUTING.md
+      - CHANGELOG.md
       - docs/architecture.md
       - envs/looks/pictures/CREDITS.md

@@ -46,7 +46,7 @@ def collect(workers: GoalWorkers, plan: Round | None = None, *, random: bool = F
     while counts.any():
         # Episodes are dealt in turn, from where the last epoch stopped.
         first = workers.progress.iteration * plan.explored + played[0]
-        for result in _sample(workers, first, *counts.tolist(), random):
+        for result in _sample(workers, first, int(counts[0]), int(counts[1]), random):
             steps[int("drift" in result)] += result["env_steps"]
             results.append(result)
         played += counts
