@@ -41,7 +41,7 @@ class GroundedRepresentation(Representation[PASFGroundedSettings]):
         self.student = Student(trainer)
         self.refreshed = 0
         """Frames of replay that have been encoded again."""
-        self._new: set[int] = set()
+        self._new: list[Tensor] = []
         """The first state of each episode that has yet to be labelled."""
 
     @classmethod
@@ -65,12 +65,14 @@ class GroundedRepresentation(Representation[PASFGroundedSettings]):
         """Encode new episodes, and note the aligned ones."""
         super().add(slots, batch)
         if batch["aligned"] and batch["domain"] == 0:
-            self._new.update((slots[:, 0] - self.states.first).tolist())
+            self._new.append(slots[:, 0] - self.states.first)
 
     def update(self) -> None:
         """Label those, now that every domain has stored them."""
         if self._new:
-            episodes = [states for states in self.states.episodes() if int(states[0]) in self._new]
+            # Later episodes of the same round may have taken the place of some.
+            new = set(torch.cat(self._new).tolist())
+            episodes = [states for states in self.states.episodes() if int(states[0]) in new]
             self.states.cut(torch.cat(episodes))
             self.teacher.label(torch.cat(episodes))
             self.finder.locate(episodes)

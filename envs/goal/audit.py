@@ -52,13 +52,10 @@ def audit(task: GoalTask) -> list[Finding]:
         return [Finding("error", f"{text}.", remedy)]
     first = replays[names[0]]
     findings = [task.choices()] if isinstance(task, Photographed) else []
-    findings += [
-        _spaces(task_spec),
-        *task_spec.findings,
-        _response(first, task_spec.layout),
-        _visibility(task, first),
-    ]
-    findings += [_repeatability(first, again), *_splits(task_spec)]
+    findings += [_spaces(task_spec), *task_spec.findings, _response(first, task_spec.layout)]
+    if findings[-1].level == "error":  # The other checks need images that show something.
+        return findings
+    findings += [_visibility(task, first), _repeatability(first, again), *_splits(task_spec)]
     if len(names) > 1:
         findings += [*_alignment(replays), _looks(replays)]
     return findings

@@ -121,6 +121,8 @@ def _with_places(raw: RawSpec) -> RawSpec:
 
 def _with_absolute_overrides(raw: RawSpec, complete: bool) -> RawSpec:
     """Only the environment knows which values are paths, so let it anchor them in the shell's."""
+    if plugins := import_plugins(raw.algo(), raw.folder):
+        raw = replace(raw, values={**raw.values, "algo.module_dir": plugins})
     here = replace(raw, folder=Path.cwd())
     if complete and (found := getattr(_resolve(raw, False).problem.env, "module_dir", None)):
         here = replace(here, values={**raw.values, "env.module_dir": found})

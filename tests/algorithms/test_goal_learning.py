@@ -98,7 +98,7 @@ def test_the_difference_loss_spreads_the_states_apart():
 
 def test_skewing_draws_rare_states_more_often():
     # Nine episodes in ten stay at the start.
-    run = toy_run("skewfit", **VAE, goals_from="buffer", skew_power=-0.1)
+    run = toy_run("skewfit", **VAE, goals_from="buffer", skew_power=-0.1, pixel_variance=1)
     places = np.repeat([[0.0]] * 18 + [[-1.0], [1.0]], HORIZON + 1, axis=1)
     run.workers.learn(GoalTrainer.store, [episodes_at(places, domain) for domain in range(3)])
     run.workers.learn(VAERepresentation.fit_vae, 100)

@@ -159,7 +159,9 @@ def test_a_stock_task_keeps_its_own_goals_distance_success_and_horizon(name):
         own, *_, info = env.step(action[0].astype(np.float32))
 
     truth = episodes.truth()
-    assert truth.distance[0] == np.linalg.norm(own["achieved_goal"] - own["desired_goal"])
+    # Ours is of the pose that is photographed. The task reads its block a substep earlier.
+    distance = np.linalg.norm(own["achieved_goal"] - own["desired_goal"])
+    assert truth.distance[0] == pytest.approx(distance, abs=1e-9)
     assert truth.success[0] == info.get("is_success", info.get("success"))
     assert stock(name).task_spec.horizon == env.spec.max_episode_steps
 

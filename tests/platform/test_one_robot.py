@@ -42,7 +42,7 @@ def problem(**more):
 
 
 def stored_episodes(run):
-    return read_state(Path(run, "checkpoint"))["buffer"]["added"][-1]
+    return len(read_state(Path(run, "checkpoint"))["buffer"]["episodes"][-1])
 
 
 def test_training_opens_one_instance_and_learns_while_it_plays(cli, ray_cluster):

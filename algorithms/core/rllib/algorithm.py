@@ -2,10 +2,12 @@
 
 import math
 import time
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import asdict
 from functools import cache
 from pathlib import Path
 from typing import Any, ClassVar
+from unittest.mock import patch
 
 from ray.rllib.algorithms.algorithm import Algorithm
 from ray.rllib.callbacks.callbacks import RLlibCallback
@@ -80,7 +82,8 @@ class MethodAlgorithm(InOrOutOfTune, Algorithm):
         whole, self.config = self.config, self.config.copy(copy_frozen=False)
         self.config.callbacks_class, self.config.callbacks_on_algorithm_init = RLlibCallback, None
         self.config.freeze()
-        super().setup(self.config)
+        with nullcontext() if self.config.num_env_runners else _storing_nothing():
+            super().setup(self.config)
         whole.freeze()
         self.config, self.callbacks = whole, [made() for made in force_list(whole.callbacks_class)]
         self.method = find_algorithm(problem.algo.name).method()
@@ -181,6 +184,11 @@ class MethodAlgorithm(InOrOutOfTune, Algorithm):
         functions = getattr(self.config, f"callbacks_{name}")
         arguments |= {"algorithm": self, "metrics_logger": self.metrics}
         make_callback(name, self.callbacks, functions, kwargs=arguments)
+
+
+def _storing_nothing() -> AbstractContextManager[Any]:
+    """RLlib stores its config for runners. Ray ends a driver whose objects a SIGTERM has lost."""
+    return patch("ray.put", lambda value: value)
 
 
 def algorithm_class(name: str, module_dir: Path | None = None) -> type[MethodAlgorithm]:

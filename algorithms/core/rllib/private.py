@@ -27,7 +27,6 @@ NAMES = (
     "ray.rllib.core.learner.torch.torch_learner:TorchLearner._check_component",
     "ray.rllib.core.learner.torch.torch_learner:TorchLearner._log_trainable_parameters",
     "ray.rllib.core.learner.torch.torch_learner:TorchLearner._make_modules_ddp_if_necessary",
-    "ray.rllib.env.env_runner_group:EnvRunnerGroup()._remote_config_obj_ref",
     "ray.tune.registry:_global_registry.contains",
     "ray.tune.registry:_global_registry.get",
     "ray.tune.trainable:Trainable()._storage",
@@ -97,11 +96,6 @@ def let_tune_start_ray_with(start: Callable[[], None]) -> None:
 def stop_syncing_runners(config: Any) -> None:
     """Runners keep no state, so RLlib need not gather any."""
     config._dont_auto_sync_env_runner_states = True
-
-
-def drop_runner_config(group: Any) -> None:
-    """Free the config that only remote runners need. Ray may end a driver that loses it."""
-    group._remote_config_obj_ref = None
 
 
 def registered_env(name: str) -> Any:
