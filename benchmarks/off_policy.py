@@ -18,7 +18,7 @@ from ray.rllib.utils.replay_buffers import EpisodeReplayBuffer
 from stable_baselines3 import SAC, HerReplayBuffer
 from stable_baselines3.common.logger import Logger
 from stable_baselines3.common.vec_env import DummyVecEnv
-from timing import Row, Rows, Work, compare, device_clock, repeated
+from timing import OURS, Row, Rows, Work, device_clock, median_rates, repeated
 from torch import Tensor, nn
 from workloads import check_size, filled_run, problem, updating
 
@@ -32,23 +32,23 @@ _HORIZON, _AXES = 50, 3
 
 def sac() -> Rows:
     """Compare updates a second, each with its draw from replay. A GPU is used if there is one."""
-    return {"sac": _beside_peers("paper")}
+    return _beside_peers("sac", "paper")
 
 
 def small() -> Rows:
     """Compare them at the `cpu` preset's size, where a compiled peer is at its best."""
-    return {"sac_small": _beside_peers("cpu")}
+    return _beside_peers("sac_small", "cpu")
 
 
 def mixed() -> Rows:
     """Compare them with ours in bfloat16. The peers stay in float32, which is all they offer."""
-    return {"mixed": _beside_peers("paper", precision="bfloat16")}
+    return _beside_peers("mixed", "paper", precision="bfloat16")
 
 
-def _beside_peers(preset: PresetName, **settings: Any) -> Row:
+def _beside_peers(name: str, preset: PresetName, **settings: Any) -> Rows:
     gpu = torch.cuda.is_available()
     device, count = ("cuda", 200) if gpu else ("cpu", 10 if preset == "paper" else 400)
-    pasf = problem("pasf", "reach", preset, **settings)
+    pasf = problem("pasf", "reach", preset, compile=not gpu, **settings)
     run: Any = filled_run(pasf, _DOMAIN_STEPS, device)
     networks = (run.trainer.controller.sac.actor, run.trainer.controller.sac.critic)
     weights = sum(tensor.numel() for network in networks for tensor in network.parameters())
@@ -57,7 +57,14 @@ def _beside_peers(preset: PresetName, **settings: Any) -> Row:
         peers["RLlib"] = repeated(_rllib(pasf.algo, weights, gpu), 2)
     else:
         peers["SBX"] = _sbx(pasf.algo, weights, count)
-    return compare(updating(run, "sac", count), peers, "updates", device_clock(device))
+    # Ours records its update anew in each round, so its rounds have a run's own length.
+    ours, clock = (
+        updating(run, "sac", 10 * count if preset == "paper" else 1300),
+        device_clock(device),
+    )
+    rates = median_rates({OURS: ours, **peers}, clock)
+    unit = f"updates a {clock.unit}"
+    return {f"{name}/{peer}": Row(rates[OURS], rates[peer], unit) for peer in peers}
 
 
 def _baselines(settings: Any, weights: int, device: str, count: int) -> Work:
@@ -101,7 +108,7 @@ def _filled(algorithm: Any, settings: Any, device: str) -> Any:
         buffer_size=2 * _HELD,
         learning_starts=2 * _HELD,
         learning_rate=settings.sac_lr,
-        gamma=settings.discount,
+        gamma=settings.gamma,
         tau=settings.tau,
         device=device,
         seed=0,
@@ -121,7 +128,7 @@ def _rllib(settings: Any, weights: int, gpu: bool) -> Work:
     config = SACConfig().learners(num_gpus_per_learner=int(gpu))
     config.rl_module(model_config=model, rl_module_spec=RLModuleSpec(catalog_class=_PlainCritics))
     config.training(
-        train_batch_size_per_learner=settings.sac_batch, gamma=settings.discount, tau=settings.tau
+        train_batch_size_per_learner=settings.sac_batch, gamma=settings.gamma, tau=settings.tau
     )
     states, actions = Box(-1, 1, (2 * settings.latent_size,)), Box(-1, 1, (_AXES,))
     spaces = dict.fromkeys(("__env__", "__env_single__", "default_policy"), (states, actions))
@@ -143,7 +150,7 @@ def _rllib(settings: Any, weights: int, gpu: bool) -> Work:
 
     def update() -> int:
         episodes = buffer.sample(
-            num_items=settings.sac_batch, n_step=1, gamma=settings.discount, sample_episodes=True
+            num_items=settings.sac_batch, n_step=1, gamma=settings.gamma, sample_episodes=True
         )
         sampled["num_env_steps_sampled_lifetime"] += 1
         learner.update(episodes=episodes, timesteps=sampled)

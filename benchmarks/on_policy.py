@@ -1,6 +1,7 @@
 """PPO on the lock, beside Stable-Baselines3 and RLlib."""
 
 import warnings
+from dataclasses import replace
 from typing import Any
 
 import gymnasium
@@ -17,11 +18,13 @@ from workloads import check_size, problem
 
 from blockrl.algorithms.core.collector import RolloutRequest
 from blockrl.algorithms.core.plain import PlainRun
+from blockrl.algorithms.core.updates.lockstep import in_lockstep
 from blockrl.algorithms.ppo.collector import PPOCollector
 from blockrl.envs.discrete.observations import Preprocessor
 
 _LOCK = "blockrl/CombinationLock-v0"
 _HORIZON = 10
+_STACKED = 16
 _ENVIRONMENTS = 100
 _STEPS = _ENVIRONMENTS * _HORIZON
 """A batch: one episode from each environment."""
@@ -32,6 +35,13 @@ def ppo() -> Rows:
     ours = _Ours()
     peers = {"Stable-Baselines3": _Baselines(ours, _singles()).train, "RLlib": _RLlib(ours).train}
     return {"ppo": compare(ours.train, peers, "steps")}
+
+
+def stack() -> Rows:
+    """Compare them with 16 trials, of other seeds and rates, as `sweep.stack=16` runs them."""
+    trials = [_Ours(seed, lr=1e-4 * (1 + seed)) for seed in range(_STACKED)]
+    peers = {"Stable-Baselines3": _Baselines(trials[0], _singles()).train}
+    return {"stack": compare(lambda: sum(in_lockstep([t.train for t in trials])), peers, "steps")}
 
 
 def sampling() -> Rows:
@@ -59,11 +69,10 @@ def batched() -> Rows:
 class _Ours:
     """The `paper` preset. An iteration ends with a score, cut here to one episode."""
 
-    def __init__(self) -> None:
+    def __init__(self, seed: int = 0, **settings: Any) -> None:
         lock = {"horizon": _HORIZON}
-        self.problem = problem(
-            "ppo", "lock", "paper", lock, batch_episodes=_ENVIRONMENTS, eval_episodes=1
-        )
+        settings |= {"batch_episodes": _ENVIRONMENTS, "eval_episodes": 1, "compile": True}
+        self.problem = replace(problem("ppo", "lock", "paper", lock, **settings), seed=seed)
         self.settings: Any = self.problem.algo
         self._run = PlainRun(self.problem)
         actor = sum(tensor.numel() for tensor in self._run.trainer.policy.parameters())
@@ -95,8 +104,8 @@ class _Baselines:
             n_steps=_HORIZON,
             batch_size=settings.minibatch,
             n_epochs=settings.epochs,
-            learning_rate=settings.learning_rate,
-            max_grad_norm=settings.gradient_clip,
+            learning_rate=settings.lr,
+            max_grad_norm=settings.grad_clip,
             clip_range=settings.clip,
             gamma=settings.gamma,
             gae_lambda=settings.gae_lambda,
@@ -132,8 +141,8 @@ class _RLlib:
         config.env_runners(num_env_runners=0, num_envs_per_env_runner=_ENVIRONMENTS)
         config.rl_module(model_config=model).training(
             train_batch_size_per_learner=_STEPS,
-            lr=settings.learning_rate,
-            grad_clip=settings.gradient_clip,
+            lr=settings.lr,
+            grad_clip=settings.grad_clip,
             clip_param=settings.clip,
             gamma=settings.gamma,
             lambda_=settings.gae_lambda,

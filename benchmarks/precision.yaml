@@ -4,7 +4,7 @@ algo:
   hidden: [400, 300]
   sac_batch: 1200
   sac_lr: 1.0e-3
-  discount: 0.99
+  gamma: 0.99
   tau: 1.0e-3
   initial_temperature: 1
   sac_updates: 500

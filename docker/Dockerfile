@@ -7,7 +7,7 @@ FROM debian:bookworm-slim
 # hadolint ignore=DL3008
 RUN apt-get update \
     && apt-get install --yes --no-install-recommends \
-        ca-certificates gcc libc6-dev libegl1 libgl1 libgl1-mesa-dri libosmesa6 \
+        ca-certificates g++ libegl1 libgl1 libgl1-mesa-dri libosmesa6 \
         openssh-client python3 python3-venv rsync tini wget \
     && rm -rf /var/lib/apt/lists/*
 
@@ -40,7 +40,7 @@ RUN pip install --no-cache-dir --no-build-isolation --no-deps . \
     && rm -rf build ./*.egg-info
 
 # `graphics` makes NVIDIA's runtime mount its EGL driver. USER names a user id that has no account.
-# Python's headers are not here, so torch must not compile kernels of its own.
+# Python's headers are not here. Compiled updates need none, but torch's own JIT kernels would.
 ENV BLOCKRL_RUNS=/runs \
     HOME=/home/blockrl \
     LANG=C.UTF-8 \

@@ -4,6 +4,7 @@ import os
 import shutil
 from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import replace
 from datetime import timedelta
 from pathlib import Path
 
@@ -68,7 +69,8 @@ def check_spec(spec: Spec, sheet: Path) -> Iterator[Finding]:
                 yield Finding("skipped", "Time, memory and disk: the method has no estimate.")
             elif all(finding.level != "error" for finding in findings):
                 torch.set_num_threads(spec.resources.learner_threads)
-                run = PlainRun(problem, task)
+                eager = problem.algo.model_copy(update={"compile": False})
+                run = PlainRun(replace(problem, algo=eager), task)
                 baseline = psutil.Process().memory_info().rss
                 yield from _cost(estimate(run.workers, problem.stop), baseline)
     except InputError as error:
@@ -113,7 +115,9 @@ def _gpu() -> Finding:
 
 def _cost(cost: Cost, baseline: int) -> Iterator[Finding]:
     duration = timedelta(seconds=max(1, round(cost.seconds)))
-    yield Finding("ok", f"Time: about {duration} on one core, after Ray has started.")
+    yield Finding(
+        "ok", f"Time: about {duration} on one core, after Ray has started, if nothing is compiled."
+    )
     remedy = "Choose smaller buffers, a smaller budget or a smaller preset."
     memory = baseline + cost.buffer_bytes + _RAY_BYTES
     disk = shutil.disk_usage(lasting_folder()).free

@@ -3,16 +3,17 @@
 import threading
 import time
 from collections.abc import Callable
+from dataclasses import asdict
 from functools import cached_property
 from typing import Any
 
 from blockrl.algorithms.core.rllib.algorithm import MethodAlgorithm
 from blockrl.algorithms.core.workers import Progress
 from blockrl.platform.runs.checkpoints import Reader, prune, save_checkpoint
-from blockrl.platform.runs.folder import RunFolder, Status
-from blockrl.platform.runs.policy_files import save_policy
+from blockrl.platform.runs.folder import Status
 from blockrl.platform.runs.progress_log import ProgressLog
 from blockrl.platform.runs.storage import LocalStorage, WorkingCopy
+from blockrl.platform.runs.writer import RunWriter
 from blockrl.platform.spec.resolve import Spec
 
 _SAVING_SHARE = 0.05
@@ -26,7 +27,7 @@ def saving_interval(cost: float) -> float:
     return min(max(cost / _SAVING_SHARE, _SHORTEST_S), _LONGEST_S)
 
 
-class Saver:
+class Saver(RunWriter):
     """Restores an algorithm from its last checkpoint, and then keeps its folder in step.
 
     Restoring changes no file.
@@ -49,11 +50,9 @@ class Saver:
         cpu_clock: Callable[[], float],
         sharers: int = 1,
     ) -> None:
+        super().__init__(working_copy, spec, algorithm.workers)
         self._cpu_clock = cpu_clock
         self._sharers = sharers
-        self._working_copy = working_copy
-        self._folder = RunFolder(working_copy.path)
-        self._spec = spec
         self._algorithm = algorithm
         self._writing = threading.RLock()
         self._reader = Reader(LocalStorage(working_copy.path), say)
@@ -66,14 +65,16 @@ class Saver:
         self._clock_zero = self._due_at - (saved["wall_s"] if saved else 0.0)
         self._cpu_zero = cpu_clock() - (saved["cpu_s"] if saved else 0.0)
         self._finished = False
+        earlier = (self.folder.summary_if_sound() or {}).get("arithmetic", {})
+        self._compiled = earlier.get("compiled", {})
 
     @cached_property
     def log(self) -> ProgressLog:
         """The run's rows. Opening them drops damaged checkpoints, and what came after the last."""
         for name in self._reader.damaged:
-            (self._folder.path / name).unlink(missing_ok=True)
-        prune(self._folder.path)
-        return ProgressLog(self._folder.progress_file, self.saved_iteration)
+            (self.folder.path / name).unlink(missing_ok=True)
+        prune(self.folder.path)
+        return ProgressLog(self.folder.progress_file, self.saved_iteration)
 
     def times(self) -> dict[str, float]:
         """Return the seconds of training so far."""
@@ -84,23 +85,24 @@ class Saver:
 
     def after_iteration(self) -> None:
         """Save, if that is due. By default it is after the first iteration."""
-        workers, every = self._algorithm.workers, self._spec.checkpoint.every
+        workers, every = self.workers, self.spec.checkpoint.every
         due = workers.progress.iteration % every == 0 if every else time.monotonic() >= self._due_at
         if due or workers.failure:
             self.save("running")
 
     def save(self, status: Status) -> None:
         """Write a checkpoint, unless this iteration has one, and the policy and the summary."""
-        started, workers = time.monotonic(), self._algorithm.workers
-        iteration, policy = workers.progress.iteration, workers.snapshot()
+        started, workers = time.monotonic(), self.workers
+        iteration = workers.progress.iteration
+        workers.snapshot()  # This raises if the weights have diverged.
         with self._writing:
             self.log.sync()
             if iteration > self.saved_iteration:
                 driver = {"progress": workers.progress.saved(), **self.times()}
-                learners, keep = self._algorithm.learners, self._spec.checkpoint.keep
-                save_checkpoint(self._folder.path, learners, iteration, driver, keep)
+                learners, keep = self._algorithm.learners, self.spec.checkpoint.keep
+                save_checkpoint(self.folder.path, learners, iteration, driver, keep)
                 self.saved_iteration = iteration
-            save_policy(self._folder.policy_dir, self._spec.problem.algo.name, policy)
+            self.write_policy()
             self.publish(status)
         now = time.monotonic()
         self._due_at = now + saving_interval((now - started) * self._sharers)
@@ -111,27 +113,18 @@ class Saver:
             return
         try:
             if not self._finished:
-                self._folder.update_summary("interrupted")
-                self._working_copy.publish()
+                self.folder.update_summary("interrupted")
+                self.working_copy.publish()
         finally:
             self._writing.release()
 
     def publish(self, status: Status, **values: Any) -> None:
-        """Write the summary, with the run's counts as they stand."""
-        workers = self._algorithm.workers
-        counts = {
-            "iterations": workers.progress.iteration,
-            "episodes": workers.progress.episodes,
-            "env_steps": workers.progress.env_steps,
-            "warnings": workers.progress.warnings,
-            **self.times(),
-            "share": workers.progress.share_done(workers.stop),
-            "saved_at": int(time.time()),
-        }
+        """Write the summary, while no other thread does."""
         with self._writing:
-            self._folder.update_summary(status, **counts | values)
+            now = asdict(self._algorithm.arithmetic)
+            self._compiled |= now["compiled"]
+            super().publish(status, arithmetic=now | {"compiled": self._compiled}, **values)
             self._finished = status == "finished"
-            self._working_copy.publish()
 
     def close(self) -> None:
         """Close the rows' files, if they were opened."""

@@ -12,13 +12,10 @@ from blockrl.algorithms.core.arithmetic import Arithmetic
 from blockrl.algorithms.core.rllib.algorithm import MethodAlgorithm, algorithm_class
 from blockrl.algorithms.core.rllib.config import MethodConfig
 from blockrl.algorithms.core.rllib.failures import LearnerLostError
-from blockrl.algorithms.core.rllib.learner import MethodLearner
 from blockrl.algorithms.core.trainer import Trainer
-from blockrl.algorithms.core.verdict import judge
 from blockrl.platform.cluster.allocation import Allocation
 from blockrl.platform.cluster.connection import explaining_waits, free_resources
 from blockrl.platform.origin import read_origin
-from blockrl.platform.runs.files import write_atomically
 from blockrl.platform.runs.folder import RunFolder
 from blockrl.platform.runs.progress_log import Row
 from blockrl.platform.runs.storage import WorkingCopy
@@ -161,12 +158,14 @@ class Training:
 
         self._spec.problem.env.check()
         config = rllib_config(self._spec, self._allocation).learners(local_gpu_idx=self._gpu_index)
-        earlier = (self._folder.summary_if_sound() or {}).get("arithmetic")
-        config.cpu_kernels = not earlier or earlier["kernels"]
+        stored = (self._folder.summary_if_sound() or {}).get("arithmetic")
+        earlier = Arithmetic(**stored) if stored else None
+        # A run that has done without a compiler goes on so, to end as an unbroken one would.
+        config.may_compile = not earlier or earlier.compiler or not earlier.compiled
         with explaining_waits(explain):
             algorithm: MethodAlgorithm = config.build_algo()
         self._algorithm = algorithm
-        algorithm.fills_scores = False
+        algorithm.standalone, algorithm.say = False, self._say
         self._saver = Saver(
             self._working_copy, self._spec, algorithm, self._say, self._cpu_clock, self._sharers
         )
@@ -174,11 +173,9 @@ class Training:
         notes = [str(found) for found in findings if found.level == "ok"]
         for note in notes:
             self._say(f"note: {note}")
-        arithmetic = algorithm.learners.first(MethodLearner.arithmetic)
-        if change := earlier and arithmetic.change_from(Arithmetic(**earlier)):
+        if change := earlier and algorithm.arithmetic.change_from(earlier):
             self._say(f"warning: {change}")
-        used = {"resources": asdict(self._allocation), "arithmetic": asdict(arithmetic)}
-        self._announcement = {**used, "notes": notes}
+        self._announcement = {"resources": asdict(self._allocation), "notes": notes}
         if self._spec.origin and not self._saver.saved_iteration:
             origin = read_origin(self._spec.origin, self._say)
             algorithm.workers.learn(Trainer.adopt, origin.state)
@@ -210,7 +207,7 @@ class Training:
         saver = self._writer()
         row = {**algorithm.last_metrics, "wall_s": saver.times()["wall_s"]}
         saver.log.append(row)
-        self._write_diagnostics(algorithm)
+        saver.write_diagnostics()
         saver.after_iteration()
         return row
 
@@ -222,18 +219,7 @@ class Training:
         score = algorithm.evaluate()
         if not saves_first:
             self._writer().save("running")
-        self._write_diagnostics(algorithm)
-        workers, spec = algorithm.workers, self._spec
-        found, own = self._folder.read_summary().get("findings", {}), workers.progress.warnings
-        suspects = [*filter(found.get, found), *own]
-        learned, warning = judge(spec.problem, spec.preset, workers.task_spec, score, suspects)
-        warnings = list(dict.fromkeys([*found, *own, *filter(None, [warning])]))
-        self._writer().publish("finished", score=score, learned=learned, warnings=warnings)
-
-    def _write_diagnostics(self, algorithm: MethodAlgorithm) -> None:
-        files = algorithm.workers.files
-        write_atomically({self._folder.diagnostics_dir / name: files[name] for name in files})
-        files.clear()
+        self._writer().finish(score)
 
     def _release(self) -> None:
         algorithm, self._algorithm = self._algorithm, None

@@ -1,7 +1,7 @@
 """A run folder, `run/`, in every trial of a plain `tune.Tuner`. It has no checkpoint of ours."""
 
 import time
-from dataclasses import replace
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
@@ -9,68 +9,69 @@ from pyarrow import fs
 
 from blockrl.algorithms.core.rllib.algorithm import MethodAlgorithm
 from blockrl.algorithms.core.settings import Stop
-from blockrl.algorithms.core.verdict import judge
-from blockrl.platform.runs.files import TRIAL_RUN, write_atomically
-from blockrl.platform.runs.folder import RunFolder
-from blockrl.platform.runs.policy_files import save_policy
+from blockrl.platform.runs.files import TRIAL_RUN
+from blockrl.platform.runs.folder import Status
 from blockrl.platform.runs.progress_log import write_rows
+from blockrl.platform.runs.storage import WorkingCopy
+from blockrl.platform.runs.writer import RunWriter
 from blockrl.platform.spec.resolve import Spec
 from blockrl.platform.spec.sections import Checkpointing, Resources
 
 _PUBLISH_EVERY_S = 60.0
 
 
-class TrialFolder:
+class TrialFolder(RunWriter):
     """Written in the trial's working directory, and copied to Tune's storage."""
 
-    def __init__(self, algorithm: MethodAlgorithm, filesystem: Any, trial_path: str) -> None:
-        self._algorithm, self._filesystem = algorithm, filesystem
-        self._target = f"{trial_path}/{TRIAL_RUN}"
-        self._folder = RunFolder(Path(algorithm.logdir) / TRIAL_RUN)
-        config = algorithm.config
-        self._folder.create(Spec(config.problem(), config.preset, Resources(), Checkpointing()))
-        self._spec = self._folder.read_spec()
+    def __init__(self, algorithm: MethodAlgorithm) -> None:
+        config, path = algorithm.config, Path(algorithm.logdir) / TRIAL_RUN
+        spec = Spec(config.problem(), config.preset, Resources(), Checkpointing())
+        super().__init__(WorkingCopy(path, self._upload), spec, algorithm.workers)
+        self.folder.create(spec)
+        self.spec, self._algorithm = self.folder.read_spec(), algorithm
         self._published_at = -_PUBLISH_EVERY_S
         self._finished_at = 0
 
     def after_iteration(self) -> None:
         """Score a run that is done. Otherwise save the policy now and then."""
         if self._algorithm.done:
-            self.finish()
+            self.end()
         elif time.monotonic() - self._published_at >= _PUBLISH_EVERY_S:
-            self._publish("running")
+            self.publish("running")
 
-    def finish(self) -> None:
+    def end(self) -> None:
         """Score the policy. If Tune has ended the trial early, its budget is what it has run."""
-        algorithm, spec = self._algorithm, self._spec
-        workers, progress = algorithm.workers, algorithm.workers.progress
-        if progress.iteration == self._finished_at:
-            return
-        self._finished_at = progress.iteration
-        if algorithm.done:
-            score = algorithm.method.final_score(workers)
-        else:
-            score, stop = (
-                algorithm.method.evaluate(workers, None),
-                Stop(iterations=progress.iteration),
-            )
-            self._folder.write_spec(replace(spec, problem=replace(spec.problem, stop=stop)))
-        learned, verdict = judge(
-            spec.problem, spec.preset, workers.task_spec, score, progress.warnings
+        method, workers, iteration = (
+            self._algorithm.method,
+            self.workers,
+            self.workers.progress.iteration,
         )
-        warnings = [*progress.warnings, *filter(None, [verdict])]
-        self._publish("finished", score=score, learned=learned, warnings=warnings)
+        if iteration == self._finished_at:
+            return
+        self._finished_at = iteration
+        if self._algorithm.done:
+            return self.finish(method.final_score(workers))
+        score, stop = method.evaluate(workers, None), Stop(iterations=iteration)
+        self.spec = replace(self.spec, problem=replace(self.spec.problem, stop=stop))
+        self.folder.write_spec(self.spec)
+        self.finish(score)
 
-    def _publish(self, status: Any, **values: Any) -> None:
-        folder, workers, rows = self._folder, self._algorithm.workers, self._algorithm.history
-        write_rows(folder.progress_file, rows)
-        save_policy(folder.policy_dir, self._spec.problem.algo.name, workers.snapshot())
-        write_atomically({folder.diagnostics_dir / n: data for n, data in workers.files.items()})
-        counts = {key: rows[-1][key] for key in ("episodes", "env_steps", "wall_s")}
-        folder.update_summary(status, iterations=rows[-1]["iteration"], **counts, **values)
+    def times(self) -> dict[str, float]:
+        """Return the seconds of training so far."""
+        return {"wall_s": self._algorithm.history[-1]["wall_s"]}
+
+    def publish(self, status: Status, **values: Any) -> None:
+        """Write all the rows, which PBT may have replaced by another trial's, and the policy."""
+        write_rows(self.folder.progress_file, self._algorithm.history)
+        self.write_policy()
+        self.write_diagnostics()
+        super().publish(status, arithmetic=asdict(self._algorithm.arithmetic), **values)
+        self._published_at = time.monotonic()
+
+    def _upload(self) -> None:
+        folder, storage = self.folder, self._algorithm.tune_storage
         for file in sorted(folder.path.rglob("*"), key=lambda path: path == folder.summary_file):
             if file.is_file():
-                target = f"{self._target}/{file.relative_to(folder.path)}"
-                self._filesystem.create_dir(target.rpartition("/")[0])
-                fs.copy_files(str(file), target, destination_filesystem=self._filesystem)
-        self._published_at = time.monotonic()
+                target = f"{storage.trial_fs_path}/{TRIAL_RUN}/{file.relative_to(folder.path)}"
+                storage.storage_filesystem.create_dir(target.rpartition("/")[0])
+                fs.copy_files(str(file), target, destination_filesystem=storage.storage_filesystem)

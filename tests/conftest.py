@@ -6,6 +6,7 @@ import pytest
 from tests.clusters import QUIET, STARTUP, Cluster
 
 os.environ.update(QUIET)
+os.environ.setdefault("TORCH_COMPILE_DISABLE", "1")  # `any_compiler` turns it back on.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
 os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [os.getenv("PYTHONPATH"), str(STARTUP)]))
 runpy.run_path(str(STARTUP / "sitecustomize.py"))
@@ -30,3 +31,26 @@ def ray_cluster(cluster):
         ray.init(cluster.address, log_to_driver=False)
         yield cluster
         ray.shutdown()
+
+
+@pytest.fixture(params=["traced", pytest.param("compiled", marks=pytest.mark.exhaustive)])
+def any_compiler(request, monkeypatch):
+    """Let updates be compiled. By default, the graph that the compiler is given stands in."""
+    import torch
+
+    from blockrl.algorithms.core.updates import building, compiler
+
+    steps = {}
+
+    def traced(body):
+        step = steps.get(repr(body)) or steps.setdefault(repr(body), building.Step(body))
+        if not body.stacked:
+            return lambda inputs: step(*inputs)
+        # Torch's eager kernels round by the size of a stack, and its compiled ones do not.
+        trials = lambda inputs: zip(*(x.split(1) for x in inputs), strict=True)  # noqa: E731
+        return lambda inputs: [torch.cat([step(*trial)[0] for trial in trials(inputs)])]
+
+    monkeypatch.delenv("TORCH_COMPILE_DISABLE")
+    if request.param == "traced":
+        monkeypatch.setattr(compiler, "compiled", traced)
+        monkeypatch.setattr(compiler, "has_compiler", lambda: True)

@@ -3,7 +3,7 @@
 import platform
 import re
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import torch
@@ -15,15 +15,17 @@ class Arithmetic:
 
     processor: str
     """The model of its GPU or CPU. On a CPU this also settles `algo.precision=auto`."""
-    kernels: bool
-    """Whether it may use the C kernels."""
+    compiler: bool
+    """Whether it has a compiler."""
+    compiled: dict[str, bool | str] = field(default_factory=dict)
+    """For each loss that was to be compiled: True, or why it runs eagerly."""
 
     def change_from(self, earlier: "Arithmetic") -> str | None:
         """Return why a resumed run will round differently, if it will."""
         if self.processor != earlier.processor:
             cause = f"learned on {earlier.processor}, and its learner now has {self.processor}"
-        elif self.kernels != earlier.kernels:
-            cause = "used the C kernels, and here there is no compiler, or BLOCKRL_KERNELS is 0"
+        elif True in earlier.compiled.values() and not self.compiler:
+            cause = "compiled its updates, and here there is no compiler"
         else:
             return None
         return f"The run {cause}. It goes on, but not bit for bit as an unbroken run would."

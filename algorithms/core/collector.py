@@ -1,8 +1,9 @@
 """The work of a rollout worker, with no Ray in it."""
 
 from collections.abc import Callable
-from typing import Any, Concatenate, Generic, ParamSpec, TypeVar
+from typing import Any, Concatenate, Generic, Literal, NamedTuple, ParamSpec, TypeVar
 
+import numpy as np
 import torch
 
 from blockrl.algorithms.core.policy import Arrays, Policy
@@ -13,6 +14,17 @@ from blockrl.envs.settings import Task
 S = TypeVar("S", bound=AlgoSettings)
 T = TypeVar("T", bound=Task)
 P = ParamSpec("P")
+Manner = Literal["greedy", "exploring", "random"]
+
+
+class Episode(NamedTuple):
+    """One episode, in the environment's own observations and actions."""
+
+    observations: list[Any]
+    """The first too."""
+    actions: list[Any]
+    rewards: list[float]
+    terminated: bool
 
 
 class RolloutRequest:
@@ -25,6 +37,8 @@ class RolloutRequest:
         self, method: Callable[Concatenate[Any, Any, Any, P], Arrays], /, *a: P.args, **k: P.kwargs
     ) -> None:
         self.name, self.args, self.kwargs = method.__name__, a, k
+        self.by_reference: str | None = None
+        """The entry of its result that only the learner reads."""
 
 
 class Collector(Generic[S, T]):
@@ -38,6 +52,12 @@ class Collector(Generic[S, T]):
     def __init__(self, settings: S, task: T) -> None:
         self.settings = settings
         self.task = task
+        self.played: list[Episode] | None = None
+        """While this is a list, every episode that is played for a learner joins it."""
+
+    def sample(self, policy: Any, rng: np.random.Generator, count: int, manner: Manner) -> Arrays:
+        """Play whole episodes, for `played`."""
+        raise NotImplementedError(f"{type(self).__name__} has no `sample`.")
 
     @torch.no_grad()
     def run(self, request: RolloutRequest, policy: Policy, key: Key) -> Arrays:

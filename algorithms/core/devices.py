@@ -1,4 +1,4 @@
-"""What a learner needs of a GPU: that it computes, with no compiler, and the same each time."""
+"""What a learner needs of its device: that it computes, and the same each time."""
 
 import importlib
 import os
@@ -26,6 +26,13 @@ def prepare_cuda() -> None:
         # These kernels are compiled at their first use, which takes a C compiler and Python.h.
         for language in python_native.available_dsls:
             getattr(python_native, language).disable()
+
+
+def native_bfloat16() -> bool:
+    """Return whether this CPU multiplies bfloat16 itself. Others emulate it, slowly."""
+    if not hasattr(torch.cpu, "get_capabilities"):  # Before torch 2.11.
+        return bool(torch.cpu._is_avx512_bf16_supported())
+    return bool(torch.cpu.get_capabilities().get("avx512_bf16"))
 
 
 def gpu_fault(index: int = 0) -> str | None:

@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from blockrl.algorithms.core.collector import RolloutRequest
+from blockrl.algorithms.core.collector import Episode, RolloutRequest
 from blockrl.algorithms.core.method import Method, Metrics, Score
 from blockrl.algorithms.core.packing import Packed, Unpacker, chunk_names
 from blockrl.algorithms.core.policy import Arrays, Policy, Snapshot
@@ -28,10 +28,16 @@ class RolloutWorker:
         self._policy: Policy | None = None
 
     def __call__(
-        self, snapshot: Snapshot, requests: Sequence[tuple[RolloutRequest, Key]]
+        self,
+        snapshot: Snapshot,
+        requests: Sequence[tuple[RolloutRequest, Key]],
+        played: list[Episode] | None = None,
     ) -> list[Arrays]:
-        """Return their results. They run on one thread, so that every worker rounds alike."""
-        threads = torch.get_num_threads()
+        """Return their results, and add their episodes to `played`, but for those that score.
+
+        They run on one thread, so that every worker rounds alike.
+        """
+        threads, self._collector.played = torch.get_num_threads(), played
         torch.set_num_threads(1)
         try:
             self._policy = self._policy_class.restore(snapshot, self._policy)

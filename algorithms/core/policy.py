@@ -1,15 +1,22 @@
 """The base of every policy: a description in JSON, and weights."""
 
+import json
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
+import safetensors.numpy
 import torch
 from torch import Tensor, nn
 
+from blockrl.algorithms.core.format import DESCRIPTION, FORMAT, WEIGHTS
+
 Arrays = dict[str, Any]
 """Plain numpy arrays and numbers, by name."""
+Memory = dict[str, Tensor]
+"""What a policy keeps of its episodes, a row an episode. All zeros before the first step."""
 
 
 @dataclass(frozen=True)
@@ -18,6 +25,12 @@ class Snapshot:
 
     description: dict[str, Any]
     weights: Arrays
+
+    def files(self, algo: str) -> dict[str, bytes]:
+        """Return the stored form of a policy of this method, by file name."""
+        stored = {"format": FORMAT, "algo": algo, "description": self.description}
+        text = json.dumps(stored, indent=2, default=lambda value: value.tolist())
+        return {WEIGHTS: safetensors.numpy.save(self.weights), DESCRIPTION: f"{text}\n".encode()}
 
 
 @dataclass(frozen=True)
@@ -43,6 +56,16 @@ class Policy(nn.Module, ABC):
 
     def reset(self) -> None:
         """Begin a new episode."""
+
+    def blank_memory(self, count: int) -> Memory:
+        """Return zeros for so many new episodes."""
+        return {}
+
+    def respond(
+        self, observations: Sequence[Any], memory: Memory, rng: np.random.Generator | None = None
+    ) -> tuple[Tensor, Memory]:
+        """Return the environment's actions, and the next memory. With `rng`, explore."""
+        raise NotImplementedError(f"{type(self).__name__} has no `respond`.")
 
     @abstractmethod
     def act(self, observation: Any) -> Any:

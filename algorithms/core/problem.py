@@ -62,8 +62,9 @@ def resolve_problem(
     env_settings = env_settings.anchored(folder).seeded(seed)
     if complete:
         env_settings = env_settings.completed(folder)
+    algo = algo_class.migrated(algo)
     defaults = algo_class.preset_given(preset, env_settings, algo)
-    settings = validate(algo_class, {**defaults.algo, **algo}, "algo")
+    settings = validate(algo_class, algo_class.migrated(defaults.algo) | algo, "algo")
     settings.check(env_settings)
     if complete:
         settings = settings.completed(env_settings)

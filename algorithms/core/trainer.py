@@ -1,18 +1,25 @@
 """The work of a learner actor, with no Ray in it."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 from typing import Any, Concatenate, Generic, ParamSpec, TypeVar
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import torch
 import torch.distributed as dist
+from numpy.typing import NDArray
 from torch import Tensor
+from torch.optim import Optimizer
 
+from blockrl.algorithms.core.arithmetic import Arithmetic, processor_of
 from blockrl.algorithms.core.policy import Policy, Snapshot
 from blockrl.algorithms.core.settings import AlgoSettings
 from blockrl.algorithms.core.state import Stateful
 from blockrl.algorithms.core.streams import Key, seed_of, stream
+from blockrl.algorithms.core.updates.objective import POLICY, Batch, Objective, Terms
+from blockrl.algorithms.core.updates.updater import Updater
 from blockrl.envs.errors import InputError
 
 S = TypeVar("S", bound=AlgoSettings)
@@ -21,6 +28,7 @@ P = ParamSpec("P")
 R = TypeVar("R")
 Rows = TypeVar("Rows", bound=Any)
 
+_GATHERED_BYTES = 1 << 24
 _REMEDY = "Lower the learning rate, and check that observations and rewards are finite."
 
 
@@ -54,7 +62,7 @@ class Trainer(Stateful, Generic[S, F]):
     numbers on every rank, and `noise`, on the learner's device, gives each rank its own.
 
     Data-parallel ranks all get the same calls and hold the same buffers. Each takes its `share`
-    of a batch, and `optimize` averages their gradients.
+    of a batch, and every step averages their gradients.
     """
 
     policy: Policy
@@ -68,7 +76,20 @@ class Trainer(Stateful, Generic[S, F]):
         """Gradient steps in this process, for timing."""
         self.rng = stream(())
         self.noise = torch.Generator("cpu" if device.type == "meta" else device)
+        self.updater = Updater(self)
+        self._names: WeakKeyDictionary[Optimizer, str] = WeakKeyDictionary()
+        self._iteration: Key = ()
         super().__init__()
+
+    @property
+    def graphed(self) -> bool:
+        """Whether updates are replayed as CUDA graphs."""
+        return False
+
+    @property
+    def optimizers(self) -> dict[str, Optimizer]:
+        """The newest optimiser of each loss, by its name."""
+        return {name: optimizer for optimizer, name in self._names.items()}
 
     @property
     def parts(self) -> Sequence[object]:
@@ -83,12 +104,20 @@ class Trainer(Stateful, Generic[S, F]):
                 raise DivergedError(f"The weights {name} became NaN. {_REMEDY}")
         return snapshot
 
+    def arithmetic(self) -> Arithmetic:
+        """Return what decides this learner's rounding, beside the spec."""
+        updater = self.updater
+        return Arithmetic(processor_of(self.device), updater.has_compiler, dict(updater.compiled))
+
     def adopt(self, state: dict[str, Any]) -> None:
         """Start from another run's weights."""
         super().adopt(state)
 
     def call(self, key: Key, call: LearnerCall[R]) -> R:
         """Run a method on the streams that `key` names, and stop if a `loss/…` is not finite."""
+        if key and key[:2] != self._iteration:
+            self._iteration = key[:2]
+            self.updater.forget()
         self.rng = stream(key)
         self.noise.manual_seed(seed_of((*key, "noise", self.rank)))
         with torch.random.fork_rng(devices=[]):
@@ -106,18 +135,48 @@ class Trainer(Stateful, Generic[S, F]):
         rows: Rows = batch[self.rank :: self.ranks]
         return rows
 
-    def optimize(
-        self, optimizer: torch.optim.Optimizer, loss: Tensor, clip: float | None = None
-    ) -> None:
-        """Take one step on `loss`, for the optimiser's parameters alone."""
-        parameters = [p for group in optimizer.param_groups for p in group["params"]]
-        optimizer.zero_grad()
-        torch.autograd.backward(loss, inputs=parameters)
-        self.average([p.grad for p in parameters if p.grad is not None])
-        if clip is not None:
-            torch.nn.utils.clip_grad_norm_(parameters, clip, foreach=self.device.type != "meta")
-        optimizer.step()
-        self.updates += 1
+    def adam(self, *groups: tuple[Iterable[Tensor], float], name: str = "") -> torch.optim.Adam:
+        """Return one optimiser for groups of weights, each with its rate. `name` is its loss's."""
+        optimizer = torch.optim.Adam(
+            [{"params": [w for w in group if w.requires_grad], "lr": lr} for group, lr in groups],
+            fused=self.device.type != "meta",
+            capturable=self.graphed,
+        )
+        self.name_of(optimizer, name)
+        return optimizer
+
+    def name_of(self, optimizer: Optimizer, name: str = "") -> str:
+        """Return the name of an optimiser's loss, which is its `module_id` in RLlib."""
+        if optimizer not in self._names:
+            self._names[optimizer] = name or ("plugin" if POLICY in self.optimizers else POLICY)
+        return self._names[optimizer]
+
+    def optimize(self, optimizer: Optimizer, loss: Tensor, clip: float | None = None) -> None:
+        """Take one eager step on `loss`, for the optimiser's parameters alone."""
+        self.updater.step(Objective.of(optimizer, lambda: (loss, {}), clip=clip), {})
+
+    def descend(
+        self, objective: Objective, data: Batch, orders: Sequence[NDArray[np.intp]], size: int
+    ) -> Terms:
+        """Take steps on minibatches of `data`, and return the means of the loss's terms.
+
+        Args:
+            objective: Is given those as its batches.
+            data: A row an example.
+            orders: The rows of each epoch. As in RLlib, a short last minibatch wraps round.
+            size: Of a minibatch, over all ranks.
+        """
+        if len(orders[0]) < size:  # Code for so many rows might never be used again.
+            objective, size = replace(objective, compilable=False), len(orders[0])
+        shape = -(-len(orders[0]) // size), size
+        rows = np.concatenate([np.resize(order, shape) for order in orders])
+        own = torch.from_numpy(np.ascontiguousarray(self.share(rows.T).T)).to(self.device)
+        each = own.shape[1] * sum(column[0].nbytes for column in data.values())
+        sums = [
+            self.updater.run(objective, len(part), {name: x[part] for name, x in data.items()})
+            for part in own.split(max(_GATHERED_BYTES // each, 1))
+        ]
+        return mean_terms(sums, len(rows))
 
     def average(self, tensors: Sequence[Tensor]) -> None:
         """Replace each tensor by its mean over the ranks."""
@@ -128,3 +187,8 @@ class Trainer(Stateful, Generic[S, F]):
         flat /= self.ranks
         for tensor, mean in zip(tensors, flat.split([t.numel() for t in tensors]), strict=True):
             tensor.copy_(mean.view(tensor.shape))
+
+
+def mean_terms(sums: Sequence[Terms], count: int) -> Terms:
+    """Return the means of a loss's terms, given their sums over the parts of `count` steps."""
+    return {name: torch.stack([part[name] for part in sums]).sum() / count for name in sums[0]}

@@ -18,7 +18,6 @@ _BASELINES = {
     "constant": "the best constant action",
 }
 _TOO_FAST = 10
-_RATES = ("lr", "learning_rate")
 _OTHERWISE = {
     "goal": "what counts is hard to see, or seldom moved by random play. Look at the contact sheet "
     "of `blockrl check`, and raise env.size, algo.warmup_steps or stop.",
@@ -95,7 +94,7 @@ def _likeliest_cause(problem: Problem, preset: PresetName, warnings: Sequence[st
     for name, value in settings:
         default = usual.algo.get(name, type(settings).model_fields[name].default)
         if (
-            name.endswith(_RATES)
+            name.endswith(("lr", "learning_rate"))
             and isinstance(default, float)
             and (value or 0) > _TOO_FAST * default
         ):

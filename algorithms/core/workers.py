@@ -144,10 +144,23 @@ class Workers(Evaluator[S, F]):
         return snapshot
 
     def sample(
-        self, requests: Sequence[RolloutRequest], policy: Snapshot | None = None
+        self,
+        requests: Sequence[RolloutRequest],
+        policy: Snapshot | None = None,
+        *,
+        by_reference: str | None = None,
     ) -> list[Arrays]:
-        """Collect data for the learner, with its current policy or an earlier one, and count it."""
+        """Collect data for the learner, and count it.
+
+        Args:
+            requests: What to play.
+            policy: An earlier one. Left out: the learner's current one.
+            by_reference: An entry of the results that you will only pass to `learn`. It then goes
+                from a runner to a learner's actor without passing through this process.
+        """
         started, key = time.perf_counter(), self.key("sample")
+        for request in requests:
+            request.by_reference = by_reference
         results = self._run_requests(
             policy or self.snapshot(), [(request, (*key, i)) for i, request in enumerate(requests)]
         )

@@ -1,41 +1,47 @@
 """Rollouts and scoring in a discrete target."""
 
-from collections.abc import Callable, Iterator, Sequence
-from functools import cached_property
+from collections.abc import Iterator, Sequence
+from contextlib import nullcontext
+from functools import cached_property, partial
 from typing import TypeVar
 
 import numpy as np
 import torch
-from torch import Tensor
 
-from blockrl.algorithms.core.collector import Collector
-from blockrl.algorithms.core.policy import Arrays
-from blockrl.algorithms.discrete.policy import DiscretePolicy, Memory
+from blockrl.algorithms.core.collector import Collector, Manner
+from blockrl.algorithms.core.policy import Arrays, Memory
+from blockrl.algorithms.discrete.policy import Choose, DiscretePolicy
+from blockrl.algorithms.discrete.rollouts import Step, Watched, play
 from blockrl.algorithms.discrete.settings import DiscreteSettings
-from blockrl.envs.discrete.contract import DiscreteTask, Episodes, Indices, Outcome
+from blockrl.envs.discrete.contract import DiscreteTask, Episodes
 from blockrl.envs.discrete.planning import ReferenceValues, reference_values
 from blockrl.envs.discrete.success import Success
 
 S = TypeVar("S", bound=DiscreteSettings)
 
-Choose = Callable[[Tensor, Memory], Indices]
-"""Picks actions, given a policy's scores and its memory with this step's changes."""
-
-
-def greedy(scores: Tensor, memory: Memory) -> Indices:
-    """Return the policy's own choice."""
-    return scores.numpy().argmax(axis=1)
-
 
 class DiscreteCollector(Collector[S, DiscreteTask]):
     """A method adds requests that call `rollout`. Only `score` reads the truth."""
+
+    def start(
+        self,
+        policy: DiscretePolicy,
+        rng: np.random.Generator,
+        count: int,
+        task: DiscreteTask | None = None,
+    ) -> Episodes:
+        """Begin episodes for the learner, in this collector's task unless another is given."""
+        task = task or self.task
+        if self.played is None:
+            return task.start(count, rng, policy.preprocessor)
+        return Watched(task, count, rng, policy.preprocessor, self.played)
 
     def rollout(
         self,
         policy: DiscretePolicy,
         rng: np.random.Generator,
         count: int,
-        choose: Choose = greedy,
+        choose: Choose | None = None,
         task: DiscreteTask | None = None,
     ) -> Arrays:
         """Play whole episodes, in this collector's task unless another is given.
@@ -50,19 +56,18 @@ class DiscreteCollector(Collector[S, DiscreteTask]):
         observations = np.empty((count, horizon + 1, *preprocessor.shape), dtype=preprocessor.dtype)
         actions = np.zeros((count, horizon), dtype=np.int64)
         rewards = np.zeros((count, horizon), dtype=np.float32)
-        lengths = np.ones(count, dtype=np.int64)
+        lengths = np.zeros(count, dtype=np.int64)
         terminated = np.zeros(count, dtype=bool)
         for rows in batches(count, task.task_spec.lockstep):
-            episodes = task.start(rows.stop - rows.start, rng, preprocessor)
+            episodes = self.start(policy, rng, rows.stop - rows.start, task)
             observations[rows, 0] = episodes.observations
-            for step, (asked, outcome) in enumerate(play(policy, episodes, choose)):
+            for step, (asked, outcome, running, _) in enumerate(follow(policy, episodes, choose)):
                 observations[rows, step + 1] = outcome.observations
-                actions[rows, step] = asked * (step < lengths[rows])
+                actions[rows, step] = asked * running
                 rewards[rows, step] = outcome.rewards
-                lengths[rows] += ~(outcome.terminated | outcome.truncated)
+                lengths[rows] += running
             observations[rows, step + 2 :] = outcome.observations[:, None]
             terminated[rows] = outcome.terminated
-        lengths = np.minimum(lengths, horizon)
         return {
             "observations": observations,
             "actions": actions,
@@ -73,19 +78,22 @@ class DiscreteCollector(Collector[S, DiscreteTask]):
             "env_steps": int(lengths.sum()),
         }
 
+    def sample(
+        self, policy: DiscretePolicy, rng: np.random.Generator, count: int, manner: Manner
+    ) -> Arrays:
+        """Play whole episodes in the target."""
+        with policy.exploring(rng) if manner == "exploring" else nullcontext() as choose:
+            return self.rollout(policy, rng, count, uniform(rng) if manner == "random" else choose)
+
     def score(self, policy: DiscretePolicy, rng: np.random.Generator, count: int) -> Arrays:
         """Return `returns`, unbiased estimates, any `successes` and any `reference_values`."""
         exact, success = self._reference_values, self._success
         returns, successes = np.full(count, exact.robust if exact else 0.0), np.zeros(count, bool)
         for rows in batches(count, self.task.task_spec.lockstep):
             episodes = self.task.start(rows.stop - rows.start, rng, policy.preprocessor)
-            states, over = (
-                self.task.true_states(episodes) if exact else None,
-                successes[rows].copy(),
-            )
-            for step, (actions, outcome) in enumerate(play(policy, episodes)):
-                successes[rows] |= success(step, outcome.rewards, outcome.terminated & ~over)
-                over = outcome.terminated
+            states = self.task.true_states(episodes) if exact else None
+            for step, (actions, outcome, running, _) in enumerate(follow(policy, episodes)):
+                successes[rows] |= success(step, outcome.rewards, outcome.terminated & running)
                 if exact:  # The mean of Σ_h Q^ρ(s_h, a_h) − V^ρ(s_h) is v^π − v^ρ.
                     returns[rows] += exact.advantages[step][states, actions]
                     states = self.task.true_states(episodes)
@@ -108,8 +116,9 @@ class DiscreteCollector(Collector[S, DiscreteTask]):
         returns = np.zeros(count)
         for rows in batches(count, self.task.task_spec.lockstep):
             episodes = self.task.start(size := rows.stop - rows.start, rng, policy.preprocessor)
-            for actions in rng.integers(policy.actions, size=(policy.horizon, size)):
-                returns[rows] += episodes.step(actions).rewards
+            drawn = torch.from_numpy(rng.integers(policy.actions, size=(policy.horizon, size)))
+            for step in play(episodes, policy.horizon, _take_next, {"actions": drawn}):
+                returns[rows] += step.outcome.rewards
         return {"returns": returns}
 
     @cached_property
@@ -122,19 +131,21 @@ class DiscreteCollector(Collector[S, DiscreteTask]):
         return Success(self.task.task_spec.simulator)
 
 
-def play(
-    policy: DiscretePolicy, episodes: Episodes, choose: Choose = greedy
-) -> Iterator[tuple[Indices, Outcome]]:
-    """Yield each step's actions and outcome, until the horizon or the end of every episode."""
+def follow(
+    policy: DiscretePolicy, episodes: Episodes, choose: Choose | None = None
+) -> Iterator[Step]:
+    """Yield the steps of a policy in episodes that have just begun, until all have ended."""
     memory = policy.blank_memory(len(episodes.observations))
-    for _ in range(policy.horizon):
-        scores, changes = policy.forward(torch.from_numpy(episodes.observations), memory)
-        actions = choose(scores, memory | changes)
-        memory = policy.remember(memory, changes, torch.from_numpy(actions))
-        outcome = episodes.step(actions)
-        yield actions, outcome
-        if (outcome.terminated | outcome.truncated).all():
-            return
+    return play(episodes, policy.horizon, partial(policy.step, choose=choose), memory)
+
+
+def uniform(rng: np.random.Generator) -> Choose:
+    """Return the choice of any action."""
+    return lambda scores, _: rng.integers(scores.shape[1], size=len(scores))
+
+
+def _take_next(_: torch.Tensor, memory: Memory) -> tuple[torch.Tensor, Memory]:
+    return memory["actions"][0], {"actions": memory["actions"][1:]}
 
 
 def batches(count: int, limit: int) -> list[slice]:

@@ -2,6 +2,9 @@
 
 import math
 from abc import abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -10,11 +13,12 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from blockrl.algorithms.core.policy import Graph, Policy
-from blockrl.envs.discrete.contract import DiscreteTaskSpec
+from blockrl.algorithms.core.policy import Memory as Memory
+from blockrl.envs.discrete.contract import DiscreteTaskSpec, Indices
 from blockrl.envs.discrete.observations import ObservationSpec, Preprocessor
 
-Memory = dict[str, Tensor]
-"""What a policy keeps of its episodes, a row an episode. All zeros before the first step."""
+Choose = Callable[[Tensor, Memory], Indices]
+"""Picks actions, given a policy's scores and its memory with this step's changes."""
 
 
 def describe_target(task_spec: DiscreteTaskSpec, image_size: int) -> dict[str, Any]:
@@ -60,20 +64,30 @@ class DiscretePolicy(Policy):
             the entries of the memory that change.
         """
 
-    def remember(self, memory: Memory, changes: Memory, actions: Tensor) -> Memory:
-        """Return the memory for the next step, once `actions` have been asked for."""
+    def step(
+        self, observations: Tensor, memory: Memory, choose: Choose | None = None
+    ) -> tuple[Tensor, Memory]:
+        """Return actions, counted from 0, and the next memory. Without `choose`, the best actions.
+
+        Rollouts, `act`, ONNX and RLlib's module all call this.
+        """
+        scores, changes = self.forward(observations, memory)
         memory = memory | changes
+        if choose is None:
+            actions = scores.argmax(dim=1)
+        else:
+            actions = torch.from_numpy(choose(scores.cpu(), memory)).to(scores.device)
         if "step" in memory:
             memory["step"] = (memory["step"] + 1).clamp(max=self.horizon - 1)
         if "action" in memory:
             memory["action"] = actions
-        return memory
+        return actions, memory
 
-    def decide(self, observations: Tensor, memory: Memory) -> tuple[Tensor, Memory]:
-        """Return the best actions, counted from 0, and the memory for the next step."""
-        scores, changes = self.forward(observations, memory)
-        actions = scores.argmax(dim=1)
-        return actions, self.remember(memory, changes, actions)
+    @contextmanager
+    def exploring(self, rng: np.random.Generator) -> Iterator[Choose]:
+        """Give the choice that explores. Unless a method has its own, that samples the softmax."""
+        # The argmax under Gumbel noise is such a sample.
+        yield lambda scores, _: (scores.numpy() + rng.gumbel(size=scores.shape)).argmax(axis=1)
 
     def reset(self) -> None:
         """Begin a new episode."""
@@ -82,11 +96,21 @@ class DiscretePolicy(Policy):
     @torch.no_grad()
     def act(self, observation: Any) -> int:
         """Return the action for one of the environment's own observations."""
+        actions, self._memory = self.respond([observation], self._memory or self.blank_memory(1))
+        return int(actions[0])
+
+    def respond(
+        self, observations: Sequence[Any], memory: Memory, rng: np.random.Generator | None = None
+    ) -> tuple[Tensor, Memory]:
+        """Return the environment's actions, and the next memory. With `rng`, explore."""
         # A copy, since an environment may draw its next observation into the same array.
-        shrunk = self.preprocessor(self.preprocessor.spec.checked(observation)[None]).copy()
-        memory = self.blank_memory(1) if self._memory is None else self._memory
-        actions, self._memory = self.decide(torch.from_numpy(shrunk), memory)
-        return int(actions[0]) + int(self.description["first_action"])
+        shrunk = self.preprocessor(
+            np.array(list(map(self.preprocessor.spec.checked, observations)))
+        )
+        like = next(chain(self.parameters(), self.buffers()), torch.empty(0))
+        with self.exploring(rng) if rng else nullcontext() as choose:
+            actions, memory = self.step(torch.from_numpy(shrunk).to(like.device), memory, choose)
+        return actions + self.description["first_action"], memory
 
     def graph(self) -> Graph:
         """Return one step: (observation, memory…) → (action, next_memory…)."""
@@ -108,7 +132,7 @@ class _Step(nn.Module):
 
     def forward(self, *inputs: Tensor) -> tuple[Tensor, ...]:
         policy, memory = self.policy, dict(zip(self.names, inputs[1:], strict=True))
-        actions, memory = policy.decide(preprocess(policy.preprocessor, inputs[0]), memory)
+        actions, memory = policy.step(preprocess(policy.preprocessor, inputs[0]), memory)
         # Torch 2.8 renames an input that is also an output.
         copies = (memory[name].clone() for name in self.names)
         return actions + policy.description["first_action"], *copies

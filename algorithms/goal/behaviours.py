@@ -46,16 +46,14 @@ def towards(
             return torch.from_numpy(batch)
 
         targets = policy.encoder(padded(episodes.goals if goals is None else goals[rows]))
-        stack: Tensor | None = None
+        memory = policy.blank_memory(count)
 
         def control(step: int) -> Actions:
-            nonlocal stack
-            stack = policy.observe(padded(episodes.frames), stack)
-            states = policy.states(stack, targets, padded(episodes.proprio))
-            if noise is None:
-                return np.asarray(policy.actor(states)[rows])
-            actions = policy.actor.sample(states, torch.from_numpy(noise[step]))[0]
-            return (detours(step, stack[:, 0], actions) if detours else actions)[rows].numpy()
+            nonlocal memory
+            seen = padded(episodes.frames), padded(episodes.proprio)
+            drawn = None if noise is None else torch.from_numpy(noise[step])
+            actions, latents, memory = policy.step(*seen, targets, memory, drawn)
+            return (detours(step, latents, actions) if detours else actions)[rows].numpy()
 
         return control
 

@@ -1,19 +1,20 @@
 """Rollouts in a goal task: exploring, aligned, and for scoring."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 import torch
 
-from blockrl.algorithms.core.collector import Collector
+from blockrl.algorithms.core.collector import Collector, Episode, Manner
 from blockrl.algorithms.core.policy import Arrays
 from blockrl.algorithms.goal.behaviours import at_random, towards
 from blockrl.algorithms.goal.plan import learning_domains
 from blockrl.algorithms.goal.policy import GoalPolicy
 from blockrl.algorithms.goal.relations import Detours
 from blockrl.algorithms.goal.settings import GoalSettings
-from blockrl.envs.goal.contract import Frames, GoalTask
+from blockrl.envs.goal.contract import Frames, GoalTask, GoalTaskSpec
 from blockrl.envs.goal.rollouts import Behaviour, Rollout, in_turns, play, replaying
+from blockrl.envs.goal.scaling import scale_actions
 
 LOCKSTEP = 32
 """The most episodes in a request. The task plays as many of them at once as it has room for."""
@@ -69,6 +70,20 @@ class GoalCollector(Collector[GoalSettings, GoalTask]):
             "env_steps": int(lengths.sum()),
         }
 
+    def sample(
+        self, policy: GoalPolicy, rng: np.random.Generator, count: int, manner: Manner
+    ) -> Arrays:
+        """Play for the task's own goals, each episode in any learning domain."""
+        task_spec = self.task.task_spec
+        domains = rng.integers(len(learning_domains(self.settings, task_spec)), size=count)
+        for domain, size in enumerate(np.bincount(domains).tolist()):
+            for seeds in in_lockstep(draw_seeds(rng, size)):
+                behaviour = towards(policy, len(seeds))
+                if manner != "greedy":
+                    behaviour = self._behaviour(policy, rng, None, manner == "random", len(seeds))
+                self._play(domain, seeds, behaviour, task_spec.horizon)
+        return {}
+
     def evaluate(
         self, policy: GoalPolicy, _: object, *, domain: str, seeds: list[int], film: bool = False
     ) -> Arrays:
@@ -103,7 +118,10 @@ class GoalCollector(Collector[GoalSettings, GoalTask]):
 
     def _play(self, domain: int, seeds: Sequence[int], behaviour: Behaviour, steps: int) -> Rollout:
         name = learning_domains(self.settings, self.task.task_spec)[domain]
-        return play(self.task, name, seeds, behaviour, steps)
+        rollout = play(self.task, name, seeds, behaviour, steps)
+        if self.played is not None:
+            self.played += episodes_in(rollout, self.task.task_spec)
+        return rollout
 
     def _behaviour(
         self,
@@ -140,6 +158,19 @@ class PrivilegedCollector(GoalCollector):
     def _batch(self, rollout: Rollout, domain: int, goals: Frames | None, aligned: bool) -> Arrays:
         batch = super()._batch(rollout, domain, rollout.goals, aligned)
         return {**batch, "distances": rollout.distances}
+
+
+def episodes_in(rollout: Rollout, task_spec: GoalTaskSpec) -> Iterator[Episode]:
+    """Yield its episodes, with images at `env.size`. A reward is minus the true distance."""
+    for row, steps in enumerate(rollout.lengths):
+        seen = zip(rollout.frames[row, : steps + 1], rollout.proprio[row], strict=False)
+        bounds = task_spec.action_low, task_spec.action_high
+        yield Episode(
+            [task_spec.layout.observation(*each, rollout.goals[row]) for each in seen],
+            list(scale_actions(rollout.actions[row, :steps], *bounds)),
+            (-rollout.distances[row, :steps]).tolist(),
+            bool(rollout.terminated[row]),
+        )
 
 
 def draw_seeds(rng: np.random.Generator, count: int) -> list[int]:

@@ -35,10 +35,3 @@ class Context(nn.Module):
         """Return [batch, size], given latents, newest first, [batch, frames, latents]."""
         steps = self.gain * (stack[:, :-1] - stack[:, 1:]).flatten(1)
         return torch.cat([steps, (proprio - self.mean) / self.deviation], dim=-1)
-
-
-def push(latents: Tensor, stack: Tensor | None, frames: int) -> Tensor:
-    """Return a stack with these latents as its newest. An episode's first fill all its places."""
-    if stack is None:
-        return latents[:, None].expand(-1, frames, -1)
-    return torch.cat([latents[:, None], stack[:, : frames - 1]], dim=1)

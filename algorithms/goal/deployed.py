@@ -7,7 +7,6 @@ import torch
 from torch import Tensor, nn
 
 from blockrl.algorithms.core.policy import Graph
-from blockrl.algorithms.goal.context import push
 from blockrl.envs.goal.layout import Entry
 from blockrl.envs.goal.scaling import image_axes, image_sides, inner_bounds, resize_matrix
 
@@ -22,15 +21,8 @@ def graph_of(policy: "GoalPolicy") -> Graph:
         entry.name: torch.from_numpy(np.zeros((2, *entry.shape), entry.dtype))
         for entry in (*layout.images, *layout.proprio)
     }
-    state = {}
-    if remembered := _remembered(policy):
-        earlier = torch.zeros(2, remembered, policy.actor.latent_size)
-        state = {"earlier_latents": earlier, "started": torch.zeros(2)}
-    return Graph(_Deployed(policy), inputs | state, ("action", *(f"next_{key}" for key in state)))
-
-
-def _remembered(policy: "GoalPolicy") -> int:
-    return max(policy.layout.frames - 1, int(policy.tracks))
+    memory = policy.blank_memory(2)
+    return Graph(_Deployed(policy), inputs | memory, ("action", *(f"next_{key}" for key in memory)))
 
 
 class _Reader(nn.Module):
@@ -78,14 +70,8 @@ class _Deployed(nn.Module):
         targets = policy.encoder(torch.cat(goals, dim=1))
         vectors = [next(given).reshape(targets.shape[0], -1) for _ in layout.proprio]
         proprio = torch.cat(vectors, dim=1) if vectors else targets[:, :0]
-        earlier, started = next(given, None), next(given, None)
-        seen, tracked = policy.latents(torch.cat(views, dim=1), earlier)
-        stack, state = push(seen, None, layout.frames), []
-        if started is not None:
-            later = push(tracked, earlier, layout.frames)
-            stack = torch.where(started[:, None, None] > 0, later, stack)
-            state = [stack[:, : _remembered(policy)], torch.ones_like(started)]
-        actions = policy.actor(policy.states(stack, targets, proprio))
+        memory = dict(zip(policy.blank_memory(1), given, strict=True))
+        actions, _, memory = policy.step(torch.cat(views, dim=1), proprio, targets, memory)
         scaled: Tensor = (self.high + self.low) / 2 + (self.high - self.low) / 2 * actions
         scaled = scaled.clamp(self.low, self.high)
-        return (scaled, *state) if state else scaled
+        return (scaled, *memory.values()) if memory else scaled

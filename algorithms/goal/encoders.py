@@ -103,13 +103,8 @@ class GaussianEncoder(Encoder):
         images = by_camera(frames)
         if self.padding:
             images = functional.pad(images, (0, 0, 0, self.padding, 0, self.padding))
-        return gaussian(self.head(_flatten(self.trunk(images), self.head)).float())
-
-
-def gaussian(outputs: Tensor) -> tuple[Tensor, Tensor]:
-    """Return the means and the log variances that the outputs of its `head` stand for."""
-    mean, spread = outputs.chunk(2, dim=-1)
-    return mean, _MIN_LOG_VARIANCE + spread.abs()
+        mean, spread = self.head(_flatten(self.trunk(images), self.head)).float().chunk(2, dim=-1)
+        return mean, _MIN_LOG_VARIANCE + spread.abs()
 
 
 class NormedEncoder(Encoder):
@@ -150,11 +145,13 @@ class Decoder(nn.Module):
         # a row taken as one of 9 channels. The map is the same, and oneDNN is far faster at it.
         self.pixels = nn.ConvTranspose2d(16, 9, (6, 2), stride=(3, 1), bias=False)
         self.colour = nn.Parameter(torch.full((3,), 0.5))
+        # Spreads that over a row. The compiler cannot vectorise a `repeat`.
+        self.in_row = nn.Buffer(torch.eye(3).repeat(1, self.size), persistent=False)
         keep_variance(self.trunk)
 
     def forward(self, codes: Tensor) -> Tensor:
         """Return the images."""
         maps = self.stem(codes).view(-1, self.cells, self.cells, 64).permute(0, 3, 1, 2)
         rows = self.pixels(self.trunk(maps)).permute(0, 2, 3, 1).flatten(2).float()
-        rows = rows[:, : self.size, : 3 * self.size] + self.colour.repeat(self.size)
+        rows = rows[:, : self.size, : 3 * self.size] + (self.colour[:, None] * self.in_row).sum(0)
         return rows.reshape(len(codes), -1, self.size, 3)

@@ -8,7 +8,8 @@ from torch import Generator, Tensor
 
 from blockrl.algorithms.core.policy import Arrays
 from blockrl.algorithms.core.state import Stateful
-from blockrl.algorithms.goal.sac import Terms, euclidean
+from blockrl.algorithms.core.updates.objective import Terms
+from blockrl.algorithms.goal.sac import euclidean
 from blockrl.algorithms.goal.settings import GoalSettings
 from blockrl.envs.goal.contract import Frames
 
@@ -18,7 +19,7 @@ if TYPE_CHECKING:
 S = TypeVar("S", bound=GoalSettings)
 
 # Frames encoded at once: on a CPU, few enough that their activations stay in its cache.
-_CPU_CHUNK, _GPU_CHUNK = 64, 2048
+_CPU_CHUNK, _GPU_CHUNK = 128, 2048
 
 
 class EncoderBatch(NamedTuple):

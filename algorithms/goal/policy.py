@@ -3,7 +3,7 @@
 import inspect
 import math
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, cast
 
 import numpy as np
@@ -11,8 +11,8 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from blockrl.algorithms.core.policy import Graph, Policy
-from blockrl.algorithms.goal.context import Context, push
+from blockrl.algorithms.core.policy import Graph, Memory, Policy
+from blockrl.algorithms.goal.context import Context
 from blockrl.algorithms.goal.deployed import graph_of
 from blockrl.algorithms.goal.encoders import Encoder
 from blockrl.algorithms.goal.networks import Actor
@@ -78,7 +78,7 @@ class GoalPolicy(Policy):
 
     def reset(self) -> None:
         """Begin a new episode."""
-        self._stack: Tensor | None = None
+        self._memory: Memory | None = None
 
     def encode(self, frames: Frames) -> Tensor:
         """Return the latents of frames in the layout."""
@@ -90,37 +90,69 @@ class GoalPolicy(Policy):
         """Whether it remembers where the objects are, as a pusher must while its arm hides them."""
         return self.actor.relations is not None and self.actor.relations.pusher.fitted
 
-    def observe(self, frames: Tensor, stack: Tensor | None) -> Tensor:
-        """Return the stack of latents after these frames. It is None at an episode's start."""
-        return push(self.latents(frames, stack)[1], stack, self.layout.frames)
+    def blank_memory(self, count: int) -> Memory:
+        """Return zeros for so many new episodes. Most policies remember nothing."""
+        if not (remembered := max(self.layout.frames - 1, int(self.tracks))):
+            return {}
+        earlier = self.context.gain.new_zeros(count, remembered, self.actor.latent_size)
+        return {"earlier_latents": earlier, "started": earlier.new_zeros(count)}
 
-    def latents(self, frames: Tensor, stack: Tensor | None) -> tuple[Tensor, Tensor]:
-        """Return the frames' latents as they are seen, and with objects tracked from a stack."""
-        relations = self.actor.relations
-        if stack is None or relations is None or not self.tracks:
-            return (seen := self.encoder(frames)), seen
-        encoder = cast(SpatialSoftmaxEncoder, self.encoder)
-        seen, doubts = encoder.with_doubts(frames, len(relations.found))
-        hands, earlier = seen[:, : relations.axes], relations.places(stack[:, 0])
-        places = relations.pusher.track(hands, earlier, relations.places(seen), doubts)
-        return seen, torch.cat([hands, (places * relations.found[:, None]).flatten(1)], dim=1)
+    def step(
+        self,
+        frames: Tensor,
+        proprio: Tensor,
+        goals: Tensor,
+        memory: Memory,
+        noise: Tensor | None = None,
+    ) -> tuple[Tensor, Tensor, Memory]:
+        """Take in one frame an episode. Rollouts, `act`, ONNX and RLlib's module all call this.
 
-    def states(self, stack: Tensor, goals: Tensor, proprio: Tensor) -> Tensor:
-        """Return what the actor sees, given latents as `Context` takes them, and the goals'."""
-        return self.actor.states(stack[:, 0], goals, self.context(stack, proprio))
+        Args:
+            frames: In the layout.
+            proprio: Likewise.
+            goals: Their latents.
+            memory: As the last step left it.
+            noise: Standard normal, [batch, axes]. Without it, the action is the mean.
+
+        Returns:
+            Actions in [−1, 1], the frames' latents, and the memory for the next step.
+        """
+        seen, tracked = self._latents(frames, memory)
+        # An episode's first latents fill all of its stack.
+        stack = seen[:, None].expand(-1, self.layout.frames, -1)
+        if memory:
+            earlier, started = memory["earlier_latents"], memory["started"]
+            later = torch.cat([tracked[:, None], earlier], dim=1)[:, : self.layout.frames]
+            stack = torch.where(started[:, None, None] > 0, later, stack)
+            kept = stack[:, : earlier.shape[1]]
+            memory = {"earlier_latents": kept, "started": torch.ones_like(started)}
+        states = self.actor.states(stack[:, 0], goals, self.context(stack, proprio))
+        actions = self.actor(states) if noise is None else self.actor.sample(states, noise)[0]
+        return actions, stack[:, 0], memory
 
     @torch.no_grad()
     def act(self, observation: Mapping[str, Any]) -> NDArray[np.float32]:
         """Return the action, in the environment's bounds. Images may have any size and form."""
         refuse_whole_result(observation)
-        layout = self.layout
-        frame, goal = layout.read_frame(observation), layout.read_goal(observation)
-        proprio = torch.tensor(layout.read_proprio(observation)[None])
+        actions, memory = self.respond([observation], self._memory or self.blank_memory(1))
         self._check_aspects(observation)
-        self._stack = self.observe(torch.tensor(frame[None]), self._stack)
-        action = self.actor(self.states(self._stack, self.encode(goal[None]), proprio))
+        self._memory = memory
+        return actions[0].numpy()
+
+    def respond(
+        self, observations: Sequence[Any], memory: Memory, rng: np.random.Generator | None = None
+    ) -> tuple[Tensor, Memory]:
+        """Return actions in the environment's bounds, and the next memory. With `rng`, explore."""
+        layout, device = self.layout, self.context.gain.device
+        frames, goals, proprio = (
+            torch.tensor(np.array([read(each) for each in observations]), device=device)
+            for read in (layout.read_frame, layout.read_goal, layout.read_proprio)
+        )
         bounds = self.description["action_low"], self.description["action_high"]
-        return scale_actions(action[0].numpy(), *bounds)
+        shape = len(frames), len(bounds[0])
+        noise = torch.tensor(rng.standard_normal(shape, np.float32), device=device) if rng else None
+        actions, _, memory = self.step(frames, proprio, self.encoder(goals), memory, noise)
+        return torch.from_numpy(scale_actions(actions.cpu().numpy(), *bounds)), memory
 
     def graph(self) -> Graph:
         """Return `act` on batches of the environment's own arrays."""
@@ -145,6 +177,20 @@ class GoalPolicy(Policy):
                 f"The policy was trained on the spaces of {own}, and these settings give {given}. "
                 "Change only what leaves the spaces as they are."
             )
+
+    def _latents(self, frames: Tensor, memory: Memory) -> tuple[Tensor, Tensor]:
+        """Return the frames' latents as they are seen, and with their objects tracked."""
+        relations = self.actor.relations
+        if relations is None or not self.tracks:
+            return (seen := self.encoder(frames)), seen
+        encoder = cast(SpatialSoftmaxEncoder, self.encoder)
+        seen, doubts = encoder.with_doubts(frames, len(relations.found))
+        hands, earlier = (
+            seen[:, : relations.axes],
+            relations.places(memory["earlier_latents"][:, 0]),
+        )
+        places = relations.pusher.track(hands, earlier, relations.places(seen), doubts)
+        return seen, torch.cat([hands, (places * relations.found[:, None]).flatten(1)], dim=1)
 
     def _check_aspects(self, observation: Mapping[str, Any]) -> None:
         for image in self.layout.images:

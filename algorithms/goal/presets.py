@@ -50,7 +50,7 @@ _CPU = {
     "epoch_steps": reach_or(900, 1800),
     "hidden": (128, 128),
     "relative_goal": True,
-    "discount": 0.9,
+    "gamma": 0.9,
     "tau": 0.02,
     "eval_episodes": 48,
     "ler_states": 256,

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from blockrl.algorithms.core.method import Cost, Method, Metrics
 from blockrl.algorithms.core.policy import Arrays
 from blockrl.algorithms.core.settings import Stop
+from blockrl.algorithms.core.updates.objective import POLICY, Batch, Objective, Terms
 from blockrl.algorithms.goal.control import SACController
 from blockrl.algorithms.goal.cost import CostModel
 from blockrl.algorithms.goal.diagnostics import monitor
@@ -16,7 +17,6 @@ from blockrl.algorithms.goal.method import goal_method
 from blockrl.algorithms.goal.networks import mlp
 from blockrl.algorithms.goal.parts import EncoderBatch, Representation, Reward
 from blockrl.algorithms.goal.rewarded_settings import RewardedSettings
-from blockrl.algorithms.goal.sac import Terms
 from blockrl.algorithms.goal.sampling import GoalWorkers, collect, warm_up
 from blockrl.algorithms.goal.trainer import GoalParts, GoalTrainer
 
@@ -57,6 +57,7 @@ class JointRepresentation(Representation[S], ABC):
         self.optimizer = trainer.adam(
             (self._controller.sac.parameters(), settings.sac_lr),
             ([*self.encoder.parameters(), *self.models.parameters()], settings.lr),
+            name=POLICY,
         )
 
     @abstractmethod
@@ -64,30 +65,53 @@ class JointRepresentation(Representation[S], ABC):
         """Return the subclass's networks. A latent and an action make so many `inputs`."""
 
     @abstractmethod
-    def loss(self) -> tuple[Tensor, Terms]:
-        """Draw a batch, and return the whole loss."""
+    def draw_steps(self) -> tuple[Tensor, Tensor]:
+        """Return the slots before some steps, and of their goals. Fewer goals repeat in turn."""
+
+    @abstractmethod
+    def model_loss(self, batch: Batch, outputs: Batch) -> tuple[Tensor, Terms]:
+        """Return the loss of the subclass's networks. `outputs` holds SAC's transitions."""
 
     def fit(self, updates: int) -> Metrics:
         """Take so many gradient steps."""
         after = self._controller.sac.update_target
-        return self.trainer.fit(self.optimizer, self.loss, updates, after=after)
+        objective = Objective(self.optimizer, self.forward, self.loss, self.draw, after)
+        return self.trainer.train(objective, updates)
 
-    def show(self, slots: Tensor) -> Tensor:
-        """Return the frames in these slots, augmented."""
+    def draw(self) -> Batch:
+        """Return `slots`, their `frames` followed by their goals', and the `next_frames`."""
+        slots, goals = self.draw_steps()
+        frames = self._show(torch.cat([slots, goals]))
+        return {"slots": slots, "frames": frames, "next_frames": self._show(slots + 1)}
+
+    def forward(self, batch: Batch) -> Batch:
+        """Return SAC's transitions between the frames' latents, and its networks' outputs."""
+        slots = batch["slots"]
+        latents, goals = self.encoder(batch["frames"]).tensor_split([len(slots)])
+        with torch.no_grad():
+            next_latents = self.encoder(batch["next_frames"])
+        goals = goals.repeat(len(slots) // len(goals), 1)
+        steps = self._controller.transitions(
+            slots, latents, next_latents, goals, lambda at: self.encoder(self._show(at))
+        )
+        outputs: Batch = steps | self._controller.sac(steps, self.noise)
+        return outputs
+
+    def loss(self, batch: Batch, outputs: Batch) -> tuple[Tensor, Terms]:
+        """Return SAC's loss, the models', and any further terms."""
+        control, terms = self._controller.sac.loss(outputs, outputs)
+        model, own = self.model_loss(batch, outputs)
+        slots = batch["slots"]
+        shown = EncoderBatch(slots, batch["frames"][: len(slots)], outputs["latents"])
+        return self.with_loss_terms(control + model, terms | own, shown)
+
+    def _show(self, slots: Tensor) -> Tensor:
         return self.trainer.augmentation.show(slots, self.noise)
 
-    def control_loss(
-        self, batch: EncoderBatch, next_latents: Tensor, goals: Tensor
-    ) -> tuple[Tensor, Terms]:
-        """Return SAC's loss on the steps after the batch's frames, and any further terms."""
-        steps = (batch.slots, batch.latents, next_latents, goals)
-        loss, terms = self._controller.loss(*steps, lambda at: self.encoder(self.show(at)))
-        return self.with_loss_terms(loss, terms, batch)
-
-    def reward_error(self, predicted: Tensor, goals: Tensor, rewards: Tensor) -> Tensor:
+    def reward_error(self, predicted: Tensor, outputs: Batch) -> Tensor:
         """Return the squared error of the reward that a predicted next latent implies."""
-        guess = self._reward_head(torch.cat([predicted, goals], dim=-1)).squeeze(-1)
-        error: Tensor = (guess - rewards).square().mean()
+        guess = self._reward_head(torch.cat([predicted, outputs["goals"]], dim=-1)).squeeze(-1)
+        error: Tensor = (guess - outputs["rewards"]).square().mean()
         return error
 
 

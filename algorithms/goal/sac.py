@@ -2,28 +2,13 @@
 
 import copy
 import math
-from typing import NamedTuple
 
 import torch
 from torch import Generator, Tensor, nn
 
+from blockrl.algorithms.core.updates.objective import Batch, Terms
 from blockrl.algorithms.goal.networks import Actor, TwinCritic
 from blockrl.algorithms.goal.settings import GoalSettings
-
-Terms = dict[str, Tensor]
-"""Scalars by their column in `progress.csv`."""
-
-
-class Transitions(NamedTuple):
-    """A batch, a row a step."""
-
-    latents: Tensor
-    actions: Tensor
-    rewards: Tensor
-    next_latents: Tensor
-    goals: Tensor
-    context: Tensor | None = None
-    next_context: Tensor | None = None
 
 
 def euclidean(gaps: Tensor) -> Tensor:
@@ -43,8 +28,32 @@ class SAC(nn.Module):
         self.log_temperature = nn.Parameter(torch.tensor(math.log(settings.initial_temperature)))
         self._settings = settings
 
-    def loss(self, batch: Transitions, generator: Generator) -> tuple[Tensor, Terms]:
-        """Return the sum of SAC's three losses, and each of them.
+    def forward(self, batch: Batch, generator: Generator) -> Batch:
+        """Return what `loss` needs of the networks.
+
+        Args:
+            batch: `latents`, `actions`, `next_latents`, `goals`, and any `context` and
+                `next_context`, a row a step.
+            generator: For the actor's samples.
+        """
+        actions, goals = batch["actions"], batch["goals"]
+        states = self.actor.states(batch["latents"], goals, batch.get("context"))
+        noise = torch.randn((2, *actions.shape), generator=generator, device=actions.device)
+        with torch.no_grad():
+            next_states = self.actor.states(batch["next_latents"], goals, batch.get("next_context"))
+            next_actions, next_log_density = self.actor.sample(next_states, noise[0])
+            next_q = self.target(next_states, next_actions)
+        fresh, log_density = self.actor.sample(states.detach(), noise[1])
+        return {
+            "q": self.critic(states, actions),
+            "fresh_q": self.critic(states.detach(), fresh, frozen=True),
+            "log_density": log_density,
+            "next_q": next_q,
+            "next_log_density": next_log_density,
+        }
+
+    def loss(self, batch: Batch, outputs: Batch) -> tuple[Tensor, Terms]:
+        """Return the sum of SAC's three losses, and each of them. The batch has `rewards` too.
 
             critics:     Σ_k (Q_k(s, a) − r − γ·(min Q̄(s′, a′) − α·log π(a′|s′)))²
             actor:       α·log π(ã|s) − min Q(s, ã)
@@ -53,23 +62,14 @@ class SAC(nn.Module):
         Each reaches only its own weights, so one backward pass serves all. Only the critics'
         reaches the latents, and so an encoder that made them.
         """
-        latents, actions, rewards, next_latents, goals, context, next_context = batch
-        states = self.actor.states(latents, goals, context)
-        noise = torch.randn((2, *actions.shape), generator=generator, device=actions.device)
         with torch.no_grad():
-            next_states = self.actor.states(next_latents, goals, next_context)
             temperature = self.log_temperature.exp()
-            next_actions, next_log_density = self.actor.sample(next_states, noise[0])
-            soft = self.target(next_states, next_actions).amin(0) - temperature * next_log_density
-            wanted = rewards + self._settings.discount * soft
-        critic = 2 * (self.critic(states, actions) - wanted).square().mean()
-
-        states = states.detach()
-        fresh, log_density = self.actor.sample(states, noise[1])
-        entropy = -log_density.mean()
-        value = torch.minimum(*self.critic(states, fresh, frozen=True)).mean()
-        actor = -temperature * entropy - value
-        tuning = self.log_temperature * (entropy.detach() + actions.shape[-1])
+            soft = outputs["next_q"].amin(0) - temperature * outputs["next_log_density"]
+            wanted = batch["rewards"] + self._settings.gamma * soft
+        critic = 2 * (outputs["q"] - wanted).square().mean()
+        entropy = -outputs["log_density"].mean()
+        actor = -temperature * entropy - torch.minimum(*outputs["fresh_q"]).mean()
+        tuning = self.log_temperature * (entropy.detach() + batch["actions"].shape[-1])
         terms = {
             "loss/critic": critic,
             "loss/actor": actor,
@@ -81,5 +81,5 @@ class SAC(nn.Module):
     @torch.no_grad()
     def update_target(self) -> None:
         """Move the target critics a share τ towards the critics."""
-        targets, critics = list(self.target.parameters()), list(self.critic.parameters())
-        torch._foreach_lerp_(targets, critics, self._settings.tau)  # type: ignore[arg-type]
+        for target, critic in zip(self.target.parameters(), self.critic.parameters(), strict=True):
+            target.lerp_(critic, self._settings.tau)

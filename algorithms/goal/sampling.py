@@ -53,7 +53,7 @@ def collect(workers: GoalWorkers, plan: Round | None = None, *, random: bool = F
         # At most twice as many each time, since a few short episodes say little about the next.
         missing = np.ceil((wanted - steps) * played / steps.clip(min=1))
         counts = missing.clip(0, 2 * played).astype(int)
-    workers.learn(GoalTrainer.store, [batch for result in results for batch in result["batches"]])
+    workers.learn(GoalTrainer.store, *(result["batches"] for result in results))
     return _drift(workers, results)
 
 
@@ -78,7 +78,7 @@ def _sample(
                     if chosen is aligned
                     else RolloutRequest(GoalCollector.explore, *given)
                 )
-    return workers.sample(requests)
+    return workers.sample(requests, by_reference="batches")
 
 
 def _drift(workers: GoalWorkers, results: list[Arrays]) -> Metrics:

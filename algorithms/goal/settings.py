@@ -62,7 +62,7 @@ class GoalSettings(AlgoSettings):
     """Transitions an update, over all domains."""
     sac_lr: Rate = 1e-3
     """Adam's rate for the actor, the critics and the temperature."""
-    discount: float = Field(0.99, ge=0, lt=1)
+    gamma: float = Field(0.99, ge=0, lt=1)
     """SAC's discount."""
     tau: Rate = 1e-3
     """How far the target critics move towards the critics in an update."""

@@ -1,21 +1,21 @@
 """A goal method's learner: a buffer, a policy, and the parts that train it."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import nullcontext
-from dataclasses import dataclass, field
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import torch
 from torch import Generator, Tensor
 
+from blockrl.algorithms.core.devices import native_bfloat16
 from blockrl.algorithms.core.method import Metrics
 from blockrl.algorithms.core.packing import Packed
 from blockrl.algorithms.core.policy import Arrays
-from blockrl.algorithms.core.trainer import Trainer
+from blockrl.algorithms.core.trainer import Trainer, mean_terms
+from blockrl.algorithms.core.updates.objective import Batch, Objective, Terms
 from blockrl.algorithms.goal.buffer import EpisodeBuffer
 from blockrl.algorithms.goal.control import SACController
 from blockrl.algorithms.goal.format_1 import upgraded
-from blockrl.algorithms.goal.loops import native_bfloat16, repeat
 from blockrl.algorithms.goal.parts import (
     Augmentation,
     Controller,
@@ -27,11 +27,8 @@ from blockrl.algorithms.goal.parts import (
 )
 from blockrl.algorithms.goal.plan import buffer_layout
 from blockrl.algorithms.goal.policy import GoalPolicy, describe
-from blockrl.algorithms.goal.sac import Terms
 from blockrl.algorithms.goal.settings import GoalSettings
 from blockrl.algorithms.goal.windows import by_length
-from blockrl.algorithms.kernels.library import Step, run
-from blockrl.algorithms.kernels.updates import adam_steps
 from blockrl.algorithms.plugins import require_subclass
 from blockrl.envs.goal.contract import GoalTaskSpec
 
@@ -92,9 +89,15 @@ class GoalTrainer(Trainer[Any, GoalTaskSpec]):
         """One for each role."""
         return self.controller, self.representation, self.augmentation, self.goals, self.reward
 
-    def store(self, batches: Sequence[Arrays]) -> None:
-        """Add episodes. A batch has a `domain` and their `lengths`, and may be `aligned`."""
-        batches = [part for batch in batches for part in by_length(batch)]
+    @property
+    def graphed(self) -> bool:
+        """Whether updates are replayed as CUDA graphs."""
+        alone = self.ranks == 1 and self.device.type == "cuda"
+        return bool(self.settings.cuda_graphs) and alone
+
+    def store(self, *lists: Sequence[Arrays]) -> None:
+        """Add batches of episodes. Each has a `domain` and `lengths`, and may be `aligned`."""
+        batches = [part for listed in lists for batch in listed for part in by_length(batch)]
         if self.task_spec.layout.proprio and not any(self.buffer.sizes):
             readings = [torch.tensor(batch["proprio"]).flatten(0, 1) for batch in batches]
             self.policy.context.standardise(torch.cat(readings).to(self.device))
@@ -125,14 +128,6 @@ class GoalTrainer(Trainer[Any, GoalTaskSpec]):
         super().load_state_dict(upgraded(state))
         self._update_parts()
 
-    def adam(self, *groups: tuple[Iterable[Tensor], float]) -> torch.optim.Adam:
-        """Return one optimiser for groups of weights, each with its rate."""
-        return torch.optim.Adam(
-            [{"params": [w for w in group if w.requires_grad], "lr": lr} for group, lr in groups],
-            fused=self.device.type != "meta",
-            capturable=self._graphed,
-        )
-
     def rows(self, batch_size: int) -> int:
         """Return this rank's part of a batch size. It draws those rows itself, from `noise`."""
         return len(self.share(range(batch_size)))
@@ -155,47 +150,23 @@ class GoalTrainer(Trainer[Any, GoalTaskSpec]):
             after: Follows each step.
             tolerant: Rounding does this loss no harm, so `precision: auto` may choose bfloat16.
         """
-        dtype, device = self.products(tolerant), self.device.type
+        return self.train(Objective.of(optimizer, loss, after=after), count, tolerant=tolerant)
 
-        def update() -> Terms:
-            # A cached cast would go stale inside a CUDA graph.
-            mixed = dtype != torch.float32
-            with torch.autocast(device, dtype, cache_enabled=False) if mixed else nullcontext():
-                total, terms = loss()
-            self.optimize(optimizer, total)
-            after()
-            return terms
-
-        metrics = self.repeat(update, count)
-        self.average_norms(self.policy.encoder)
-        return metrics
-
-    def fit_on_kernels(
+    def train(
         self,
-        optimizer: torch.optim.Adam,
-        gradients: Callable[[], Terms],
+        objective: Objective,
         count: int,
-        after: Sequence[Step] = (),
+        *,
+        tolerant: bool = False,
+        batches: Callable[[int], Batch] = lambda _: {},
+        at_once: int = 0,
     ) -> Metrics:
-        """As `fit`, where `gradients` fills the `grad` that each weight already has."""
-        weights = [weight for group in optimizer.param_groups for weight in group["params"]]
-        grads = [weight.grad for weight in weights if weight.grad is not None]
-        steps = [*adam_steps(optimizer), *after]
-
-        def update() -> Terms:
-            terms = gradients()
-            self.average(grads)
-            run(steps)
-            return terms
-
-        return self.repeat(update, count)
-
-    def repeat(self, update: Callable[[], Terms], count: int) -> Metrics:
-        """Call a whole update so many times, and return the means of its terms."""
-        done = self.updates + count
-        terms = repeat(update, count, self.noise if self._graphed and self.ranks == 1 else None)
-        self.updates = done  # A graph's replays run no Python.
-        return {name: float(value) for name, value in terms.items()}
+        """As `fit`, for a loss in parts. `batches` may draw for `at_once` steps at a time."""
+        objective, most = replace(objective, dtype=self.products(tolerant)), at_once or count
+        sizes = [min(most, count - done) for done in range(0, count, most or 1)]
+        sums = [self.updater.run(objective, size, batches(size)) for size in sizes]
+        self.average_norms(self.policy.encoder)
+        return {name: float(x) for name, x in mean_terms(sums, count).items()} if count else {}
 
     def products(self, tolerant: bool) -> torch.dtype:
         """Return the type of an update's products, as `fit` chooses it."""
@@ -244,7 +215,3 @@ class GoalTrainer(Trainer[Any, GoalTaskSpec]):
     def _update_parts(self) -> None:
         for part in self.parts:
             part.update()
-
-    @property
-    def _graphed(self) -> bool:
-        return bool(self.settings.cuda_graphs) and self.device.type == "cuda"

@@ -4,11 +4,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from blockrl.algorithms.core.updates.objective import Batch, Terms
 from blockrl.algorithms.goal.encoders import Decoder, GaussianEncoder
 from blockrl.algorithms.goal.networks import mlp
-from blockrl.algorithms.goal.parts import EncoderBatch
 from blockrl.algorithms.goal.rewarded import JointRepresentation, rewarded_method
-from blockrl.algorithms.goal.sac import Terms
 from blockrl.algorithms.misa.losses import adversarial_terms, l1_norm
 from blockrl.algorithms.misa.settings import MISASettings
 
@@ -28,43 +27,38 @@ class SharedAndPrivate(JointRepresentation[MISASettings]):
         private = [self._private_encoders, self._private_dynamics]
         return [self._dynamics, *private, self._decoder, self._classifier]
 
-    def loss(self) -> tuple[Tensor, Terms]:
-        """Return SAC's loss, the models', and the classifier's."""
-        settings, buffer, count = self.settings, self.buffer, self.buffer.layout.domains
-        each = self.trainer.rows(-(-settings.sac_batch // count))
-        domains = torch.arange(each * count, device=self.device) // each
-        slots = buffer.draw_steps(domains, self.noise)
-        shown, next_frames = (
-            self.show(torch.cat([slots, buffer.last[slots] + 1])),
-            self.show(slots + 1),
-        )
-        latents, goals = self.encoder(shown).chunk(2)
-        with torch.no_grad():
-            next_latents = self.encoder(next_frames)
-        actions, rewards = buffer.actions[slots], self.trainer.reward(slots, next_latents, goals)
+    def draw_steps(self) -> tuple[Tensor, Tensor]:
+        """Return as many steps of each domain, domain after domain, and their goals."""
+        slots = self.buffer.draw_steps(self._domains(), self.noise)
+        return slots, self.buffer.last[slots] + 1
 
+    def model_loss(self, batch: Batch, outputs: Batch) -> tuple[Tensor, Terms]:
+        """Return the models' loss, and the classifier's."""
+        settings, latents, actions = self.settings, outputs["latents"], outputs["actions"]
         predicted = self._dynamics(torch.cat([latents, actions], dim=-1))
-        looks = self._predict_private(shown[: len(slots)], actions)
+        looks = self._predict_private(batch["frames"][: len(latents)], actions)
         images = self._decoder(torch.cat([predicted, looks], dim=-1))
-        decoding = functional.mse_loss(images, next_frames / 255)
-        reward = self.reward_error(predicted, goals, rewards)
-        guessing, entropy = adversarial_terms(self._classifier, latents, domains)
+        decoding = functional.mse_loss(images, batch["next_frames"] / 255)
+        reward = self.reward_error(predicted, outputs)
+        guessing, entropy = adversarial_terms(self._classifier, latents, self._domains())
         model = (
             decoding
             + settings.reward_weight * reward
             + settings.sparsity_weight * l1_norm(self.encoder.parameters())
             - settings.entropy_weight * entropy
         )
-
-        batch = EncoderBatch(slots, shown[: len(slots)], latents)
-        control, terms = self.control_loss(batch, next_latents, goals)
-        terms |= {
+        terms = {
             "loss/decoding": decoding,
             "loss/reward": reward,
             "loss/classifier": guessing,
             "misa/domain_entropy": entropy,
         }
-        return control + model + guessing, terms
+        return model + guessing, terms
+
+    def _domains(self) -> Tensor:
+        count = self.buffer.layout.domains
+        each = self.trainer.rows(-(-self.settings.sac_batch // count))
+        return torch.arange(each * count, device=self.device) // each
 
     def _predict_private(self, frames: Tensor, actions: Tensor) -> Tensor:
         """Return f_e(ψ_e(x), a) for rows that come domain after domain."""

@@ -7,17 +7,13 @@ import torch
 from torch import Generator, Tensor
 
 from blockrl.algorithms.core.method import Metrics
-from blockrl.algorithms.goal.encoders import GaussianEncoder
+from blockrl.algorithms.core.updates.objective import Batch, Objective, Terms
 from blockrl.algorithms.goal.hindsight import SkewedGoals
 from blockrl.algorithms.goal.parts import EncoderBatch, Representation
 from blockrl.algorithms.goal.plan import per_domain
-from blockrl.algorithms.goal.sac import Terms
 from blockrl.algorithms.goal.trainer import GoalTrainer
-from blockrl.algorithms.kernels.library import serves
-from blockrl.algorithms.pasf.inference import Inference
 from blockrl.algorithms.pasf.settings import PASFSettings
 from blockrl.algorithms.pasf.vae import VAE
-from blockrl.algorithms.pasf.vae_gradients import VAEGradients
 from blockrl.envs.goal.contract import Frames
 
 
@@ -30,7 +26,7 @@ class VAERepresentation(Representation[PASFSettings]):
         super().__init__(trainer)
         layout, domains = trainer.task_spec.layout, self.buffer.layout.domains
         self.vae = VAE(self.policy.encoder, layout, domains, self.settings).to(self.device)
-        self.optimizer = trainer.adam((self.vae.parameters(), self.settings.lr))
+        self.optimizer = trainer.adam((self.vae.parameters(), self.settings.lr), name="vae")
         self.log_densities = torch.zeros(self.buffer.slots, device=self.device)
 
     def fit_vae(self, batches: int, aligned_only: bool = False) -> Metrics:
@@ -41,35 +37,26 @@ class VAERepresentation(Representation[PASFSettings]):
         aligning = aligned_only or settings.alpha_mmd > 0 or settings.alpha_diff > 0
         trainer.augmentation.renew()
 
-        def draw() -> tuple[Tensor, Tensor, Tensor]:
+        def draw() -> Batch:
             drawn = [] if aligned_only else [trainer.goals.draw_frames(domains, noise)]
             if aligning:
                 drawn.append(buffer.draw_aligned(each, noise).T.flatten())
             slots = torch.cat(drawn)
             shown = trainer.as_frames_or_goals(trainer.augmentation.show(slots, noise))
-            return slots, shown, buffer.frames.index_select(0, slots[:rows])
+            targets = buffer.frames.index_select(0, slots[:rows])
+            return {"slots": slots, "frames": shown, "targets": targets}
 
-        def loss() -> tuple[Tensor, Terms]:
-            slots, shown, targets = draw()
-            posterior = self.vae.posterior(shown)
-            total, terms = self.vae.loss(posterior, targets, rows * aligning, noise)
-            return self.with_loss_terms(total, terms, EncoderBatch(slots, shown, posterior[0]))
+        def loss(batch: Batch, outputs: Batch) -> tuple[Tensor, Terms]:
+            shown = EncoderBatch(batch["slots"], batch["frames"], outputs["means"])
+            return self.with_loss_terms(*self.vae.loss(batch, outputs, rows * aligning), shown)
 
-        if trainer.losses or not self._on_kernels(trainer.products(tolerant=False)):
-            return trainer.fit(self.optimizer, loss, batches)
-        counts = rows * (aligning + (not aligned_only)), rows, rows * aligning
-        gradients = VAEGradients(self.vae, settings, trainer.task_spec.layout, counts)
-        return trainer.fit_on_kernels(
-            self.optimizer, lambda: gradients(*draw()[1:], noise), batches
-        )
+        objective = Objective(self.optimizer, lambda batch: self.vae(batch, noise), loss, draw)
+        return trainer.train(objective, batches)
 
     @torch.no_grad()
     def encode(self, slots: Tensor, domain: int) -> None:
         """Fill `latents` for these slots and, once skewing has begun, `log_densities`."""
-        trainer, generator = self.trainer, self.trainer.common_generator()
-        vae: VAE | Inference = self.vae
-        if self._on_kernels(torch.float32):
-            vae = Inference(self.vae, self.settings, trainer.task_spec.layout)
+        trainer, vae, generator = self.trainer, self.vae, self.trainer.common_generator()
         for chunk in self.chunks(slots):
             posterior = vae.posterior(trainer.augmentation.show(chunk, generator))
             self.latents[chunk] = posterior[0]
@@ -95,9 +82,6 @@ class VAERepresentation(Representation[PASFSettings]):
         return _as_bytes(
             torch.stack([frames / 255, *(self.vae.decode(latents, e) for e in indices)])
         )
-
-    def _on_kernels(self, dtype: torch.dtype) -> bool:
-        return type(self.vae.encoder) is GaussianEncoder and serves(self.device, dtype)
 
 
 class VAEGoals(SkewedGoals[PASFSettings]):

@@ -5,8 +5,8 @@ import math
 import torch
 from torch import Generator, Tensor, nn
 
+from blockrl.algorithms.core.updates.objective import Batch, Terms
 from blockrl.algorithms.goal.encoders import Decoder, Encoder, GaussianEncoder
-from blockrl.algorithms.goal.sac import Terms
 from blockrl.algorithms.pasf import losses
 from blockrl.algorithms.pasf.settings import PASFSettings
 from blockrl.envs.goal.layout import ObservationLayout
@@ -46,22 +46,27 @@ class VAE(nn.Module):
         images: Tensor = self.decoder(torch.cat([latents, self.labels[domains]], dim=-1))
         return images
 
-    def loss(
-        self, posterior: tuple[Tensor, Tensor], targets: Tensor, aligned: int, generator: Generator
-    ) -> tuple[Tensor, Terms]:
-        """L = mean ‖x − x̂‖² + (β·KL + α_MMD·L_MMD − α_DIFF·D) / 32, and its terms.
+    def forward(self, batch: Batch, generator: Generator) -> Batch:
+        """Return q's `means` and `log_variances`, and the `images` that samples decode to.
 
         Args:
-            posterior: Of some frames, [rows, latents]. Row i is of domain i mod domains.
-            targets: What the first rows are to be decoded to. The decoder sees no others.
-            aligned: How many of the last rows are aligned. They may be those first rows.
+            batch: `frames`, of which row i is of domain i mod domains, and the `targets` that the
+                first rows are to be decoded to. The decoder sees no others.
             generator: For the latent samples.
         """
-        settings, count, rows = self._settings, len(self.labels), len(targets)
-        means, log_variances = posterior
-        mean, log_variance = means[:rows], log_variances[:rows]
-        latents, _ = sample(mean, log_variance, generator)
-        images = self.decode(latents, torch.arange(rows, device=latents.device) % count)
+        (means, log_variances), rows = self.posterior(batch["frames"]), len(batch["targets"])
+        latents, _ = sample(means[:rows], log_variances[:rows], generator)
+        images = self.decode(latents, torch.arange(rows, device=latents.device) % len(self.labels))
+        return {"means": means, "log_variances": log_variances, "images": images}
+
+    def loss(self, batch: Batch, outputs: Batch, aligned: int) -> tuple[Tensor, Terms]:
+        """L = mean ‖x − x̂‖² + (β·KL + α_MMD·L_MMD − α_DIFF·D) / 32, and its terms.
+
+        So many of the last rows are `aligned`. They may be those that are decoded.
+        """
+        settings, count, targets = self._settings, len(self.labels), batch["targets"]
+        means, images = outputs["means"], outputs["images"]
+        mean, log_variance = means[: len(targets)], outputs["log_variances"][: len(targets)]
         terms = {
             "loss/reconstruction": losses.reconstruction_error(images, targets),
             "loss/kl": losses.kl_to_prior(mean, log_variance),

@@ -7,8 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from blockrl.algorithms.core.updates.objective import Terms
 from blockrl.algorithms.goal.parts import Part
-from blockrl.algorithms.goal.sac import Terms
 from blockrl.algorithms.goal.trainer import GoalTrainer
 from blockrl.algorithms.pasf_grounded import losses, objects
 from blockrl.algorithms.pasf_grounded.segmenter import (
@@ -105,7 +105,7 @@ class ObjectFinder(Part[PASFGroundedSettings]):
         weights = (labels.flatten().bincount(minlength=UNKNOWN)[:UNKNOWN] + 1.0).rsqrt()
         shown = (labels == OBJECT).sum((1, 2)).clamp(max=8).float()
         totals = (shown + shown.mean()).cumsum(0)
-        optimizer = self.trainer.adam((self.segmenter.parameters(), _PEAK_LR))
+        optimizer = self.trainer.adam((self.segmenter.parameters(), _PEAK_LR), name="segmenter")
 
         def loss() -> tuple[Tensor, Terms]:
             drawn = losses.draw_rows(totals, self.trainer.rows(_BATCH), self.noise)

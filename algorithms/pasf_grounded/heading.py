@@ -69,14 +69,13 @@ def _errors(taken: Tensor, sums: Tensor) -> Tensor:
 
 
 def _actions(policy: GoalPolicy, films: Tensor, proprio: Tensor, ahead: int) -> Tensor:
-    now = torch.arange(films.shape[1] - ahead)
-    stacked = (now[:, None] - torch.arange(policy.layout.frames)).clamp(min=0)
     rows, taken = torch.tensor(policy.layout.goal_rows())[:, None, None], []
-    for film, readings in zip(films, proprio, strict=True):
-        latents = policy.encoder(film)
-        goals = latents if rows.all() else policy.encoder(film * rows)
-        taken.append(policy.actor(policy.states(latents[stacked], goals[ahead:], readings[now])))
-    return torch.stack(taken)
+    memory = policy.blank_memory(len(films))
+    for now in range(films.shape[1] - ahead):
+        goals = policy.encoder(films[:, now + ahead] * rows)
+        actions, _, memory = policy.step(films[:, now], proprio[:, now], goals, memory)
+        taken.append(actions)
+    return torch.stack(taken, dim=1)
 
 
 def _scenery(policy: GoalPolicy) -> Tensor:

@@ -41,10 +41,9 @@ def read(workers: GoalWorkers, steps: int) -> None:
         zip(pieces[chosen].tolist(), sizes[chosen].cumsum() // _A_REQUEST, strict=True),
         key=lambda pair: pair[1],
     )
-    results = workers.sample(
-        [RolloutRequest(GroundedCollector.read, [at for at, _ in group]) for _, group in groups]
-    )
-    workers.learn(GoalTrainer.store, [result["batches"][0] for result in results])
+    requests = [RolloutRequest(GroundedCollector.read, [at for at, _ in own]) for _, own in groups]
+    results = workers.sample(requests, by_reference="batches")
+    workers.learn(GoalTrainer.store, *(result["batches"] for result in results))
     progress.notes["pieces"] = done + len(chosen)
 
 

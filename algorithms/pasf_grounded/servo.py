@@ -14,8 +14,9 @@ from torch import Tensor
 from torch.nn import functional
 
 from blockrl.algorithms.core.method import Metrics
+from blockrl.algorithms.core.updates.objective import Terms
 from blockrl.algorithms.goal.parts import Part
-from blockrl.algorithms.goal.sac import Terms, euclidean
+from blockrl.algorithms.goal.sac import euclidean
 from blockrl.algorithms.pasf_grounded import losses
 from blockrl.algorithms.pasf_grounded.representation import GroundedRepresentation
 from blockrl.algorithms.pasf_grounded.roadmap import Roadmap
@@ -88,7 +89,7 @@ class Servo(Part[PASFGroundedSettings]):
         inverses = torch.linalg.solve(_ridged(found.mT @ found), found.mT)
         strength = torch.linalg.matrix_norm(found, 2).median()
         rate = ((settings.hand_gain or 0) * strength).sqrt().clamp(max=_FASTEST)
-        optimizer = self.trainer.adam((actor.parameters(), settings.sac_lr))
+        optimizer = self.trainer.adam((actor.parameters(), settings.sac_lr), name="servo")
         rows = self.trainer.rows(settings.sac_batch)
 
         def normal(*shape: int) -> Tensor:

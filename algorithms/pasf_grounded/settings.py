@@ -27,7 +27,7 @@ _LEARNING = {
     "sac_updates": 1500,
     "sac_batch": 256,
     "sac_lr": 2e-3,
-    "discount": 0.95,
+    "gamma": 0.95,
     "tau": 0.02,
     "initial_temperature": 0.05,
     "precision": "auto",

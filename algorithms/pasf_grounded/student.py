@@ -1,6 +1,7 @@
 """The policy's encoder learns the teacher's labels from corrupted frames."""
 
 import copy
+from functools import partial
 from typing import TYPE_CHECKING, Any, cast
 
 import torch
@@ -8,10 +9,10 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from blockrl.algorithms.core.method import Metrics
+from blockrl.algorithms.core.updates.objective import Batch, Objective, Terms
 from blockrl.algorithms.goal.encoders import by_camera
 from blockrl.algorithms.goal.networks import full_precision
 from blockrl.algorithms.goal.parts import EncoderBatch, Part
-from blockrl.algorithms.goal.sac import Terms
 from blockrl.algorithms.goal.spatial_softmax import SpatialSoftmaxEncoder, standardised
 from blockrl.algorithms.goal.trainer import GoalTrainer
 from blockrl.algorithms.pasf_grounded import losses
@@ -46,7 +47,7 @@ class Student(Part[PASFGroundedSettings]):
         self.outline = nn.Linear(self.settings.channels, 4).to(self.device)
         """Gives the foreground's share of each quarter of a cell."""
         weights = [*self.network.parameters(), *self.outline.parameters()]
-        self.optimizer = trainer.adam((weights, self.settings.lr))
+        self.optimizer = trainer.adam((weights, self.settings.lr), name="student")
         self.updates = 0
 
     def adopt(self, state: dict[str, Any]) -> None:
@@ -72,14 +73,18 @@ class Student(Part[PASFGroundedSettings]):
         means, weights = (_floats(network) for network in (self._acting, self.network))
         rows = self.trainer.rows(self.settings.pairs)
 
-        def loss() -> tuple[Tensor, Terms]:
+        def draw() -> Batch:
             first, far = steps[losses.draw_rows(chances, 2 * rows, self.noise)].chunk(2)
             both, _ = grounded.states.pairs(first, _NEAR, self.noise)
             both[rows::2] = far[::2]
-            return self._loss(grounded, both)
+            slots = both + grounded.states.first
+            with full_precision(both):
+                shown = self.trainer.augmentation.show(slots, self.noise)
+            return {"slots": slots, "frames": self.trainer.as_frames_or_goals(shown)}
 
         def average() -> None:
-            torch._foreach_lerp_(means, weights, 1 / (1 + _WINDOW * self.updates))
+            for mean, weight in zip(means, weights, strict=True):
+                mean.lerp_(weight, 1 / (1 + _WINDOW * self.updates))
 
         def rate(_: float) -> float:
             rising = 1.0 if self.updates else 0.5
@@ -87,7 +92,10 @@ class Student(Part[PASFGroundedSettings]):
 
         def stage(count: int) -> Metrics:
             self.trainer.augmentation.renew()
-            terms = self.trainer.fit(self.optimizer, loss, count, after=average, tolerant=True)
+            loss = partial(self._loss, grounded)
+            # Its time goes to convolutions and warps, at which torch's eager kernels are better.
+            objective = Objective(self.optimizer, self._forward, loss, draw, average, gains=False)
+            terms = self.trainer.train(objective, count, tolerant=True)
             self.updates += count
             return terms
 
@@ -95,12 +103,17 @@ class Student(Part[PASFGroundedSettings]):
         self.trainer.average_norms(self.network)
         return totals
 
-    def _loss(self, grounded: "GroundedRepresentation", both: Tensor) -> tuple[Tensor, Terms]:
-        augmentation, slots = self.trainer.augmentation, both + grounded.states.first
-        with full_precision(both):
-            shown = self.trainer.as_frames_or_goals(augmentation.show(slots, self.noise))
-        latents, maps, features = self.network(standardised(shown))
+    def _forward(self, batch: Batch) -> Batch:
+        latents, maps, features = self.network(standardised(batch["frames"]))
         logits = functional.pixel_shuffle(self.outline(features).permute(0, 3, 1, 2), 2).float()
+        return {"latents": latents, "maps": maps, "outline": logits}
+
+    def _loss(
+        self, grounded: "GroundedRepresentation", batch: Batch, outputs: Batch
+    ) -> tuple[Tensor, Terms]:
+        augmentation, slots, shown = self.trainer.augmentation, batch["slots"], batch["frames"]
+        latents, maps, logits = outputs["latents"], outputs["maps"], outputs["outline"]
+        both = slots - grounded.states.first
         with full_precision(both):
             errors = (latents - grounded.labels(both)).nan_to_num()
             terms = {

@@ -6,9 +6,9 @@ import torch
 from torch import Tensor
 
 from blockrl.algorithms.core.method import Metrics
+from blockrl.algorithms.core.updates.objective import Batch, Objective, Terms
 from blockrl.algorithms.goal.encoders import by_camera
 from blockrl.algorithms.goal.parts import Part
-from blockrl.algorithms.goal.sac import Terms
 from blockrl.algorithms.goal.spatial_softmax import PointNetwork
 from blockrl.algorithms.goal.trainer import GoalTrainer
 from blockrl.algorithms.pasf_grounded import losses
@@ -33,7 +33,7 @@ class HandTeacher(Part[PASFGroundedSettings]):
         self._sizes = [len(trainer.task_spec.action_low), self.policy.actor.latent_size]
         layout, channels = trainer.task_spec.layout, max(self.settings.channels // 2, 2)
         self.network = PointNetwork(layout, 4, sum(self._sizes), channels).to(self.device)
-        self.optimizer = trainer.adam((self.network.parameters(), self.settings.lr))
+        self.optimizer = trainer.adam((self.network.parameters(), self.settings.lr), name="teacher")
         self.outputs = torch.zeros(
             (self.buffer.aligned_slots, sum(self._sizes)), device=self.device
         )
@@ -54,10 +54,16 @@ class HandTeacher(Part[PASFGroundedSettings]):
         rows = self.trainer.rows(self.settings.pairs)
         gap = self.settings.longest_gap if "hand" in terms else _TIME_GAP
 
-        def loss() -> tuple[Tensor, Terms]:
+        def draw() -> Batch:
             drawn = torch.randint(len(steps), (rows,), generator=self.noise, device=self.device)
             both, actions = states.pairs(steps[drawn], gap, self.noise)
-            outputs = self._read(both)
+            return {"states": both, "actions": actions}
+
+        def forward(batch: Batch) -> Batch:
+            return {"latents": self._read(batch["states"])}
+
+        def loss(batch: Batch, read: Batch) -> tuple[Tensor, Terms]:
+            both, actions, outputs = batch["states"], batch["actions"], read["latents"]
             hands, times = outputs.split(self._sizes, dim=1)
             before, after = hands.chunk(2)
             found = {
@@ -70,7 +76,8 @@ class HandTeacher(Part[PASFGroundedSettings]):
             chosen = {f"loss/{name}": found[name] for name in terms}
             return torch.stack([_WEIGHTS[name] * x for name, x in chosen.items()]).sum(), chosen
 
-        stage = partial(self.trainer.fit, self.optimizer, loss, tolerant=True)
+        objective = Objective(self.optimizer, forward, loss, draw, gains=False)
+        stage = partial(self.trainer.train, objective, tolerant=True)
         totals = in_stages(self.optimizer, updates, _STAGE, losses.one_cycle(peak_lr), stage)
         self.trainer.average_norms(self.network)
         self.label(states.every())

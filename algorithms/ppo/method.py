@@ -25,8 +25,6 @@ from blockrl.envs.discrete.observations import Preprocessor
 
 PPOWorkers = Workers[PPOSettings, DiscreteTaskSpec]
 
-_LEARNED_FROM = ("observations", "actions", "rewards", "lengths", "terminated")
-
 
 def training_step(workers: PPOWorkers) -> Metrics:
     """Learn from an iteration's episodes, a batch at a time, and score the policy in the target."""
@@ -107,9 +105,7 @@ def _pretrain(workers: PPOWorkers, count: int) -> tuple[Values, Metrics]:
     batch, returns = _collect(workers, list(_domain_requests(workers, count)))
     workers.progress.notes["pretraining_episodes"] += count
     worst = worst_episodes(returns, workers.settings.epopt)
-    return returns, workers.learn(
-        PPOTrainer.update, {name: rows[worst] for name, rows in batch.items()}
-    )
+    return returns, workers.learn(PPOTrainer.update, batch, worst)
 
 
 def _domain_requests(workers: PPOWorkers, count: int) -> Iterator[RolloutRequest]:
@@ -124,9 +120,9 @@ def _domain_requests(workers: PPOWorkers, count: int) -> Iterator[RolloutRequest
             )
 
 
-def _collect(workers: PPOWorkers, requests: list[RolloutRequest]) -> tuple[Arrays, Values]:
-    batch = join(workers.sample(requests), *_LEARNED_FROM)
-    return batch, batch["rewards"].sum(axis=1, dtype=np.float64)
+def _collect(workers: PPOWorkers, requests: list[RolloutRequest]) -> tuple[list[Arrays], Values]:
+    batch = workers.sample(requests, by_reference="observations")
+    return batch, join(batch, "returns")["returns"]
 
 
 METHOD = discrete_method(

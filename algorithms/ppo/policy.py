@@ -1,5 +1,6 @@
 """PPO's actor."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -23,7 +24,7 @@ class PPOPolicy(DiscretePolicy):
         self.trunk: nn.Sequential | None
         self.trunk, features = convolutional_trunk(*shape) if len(shape) > 1 else (None, shape[0])
         self.sizes = (features, hidden, hidden, self.actions)
-        self.layers = nn.ModuleList(map(nn.Linear, self.sizes, self.sizes[1:]))
+        self.layers = layers_of(self.sizes)
         self.standardises = description.get("standardise", False)
         if self.standardises:  # Until a gain is set it sees nothing, and so plays at random.
             self.mean, self.gain = nn.Buffer(torch.zeros(shape)), nn.Buffer(torch.zeros(shape))
@@ -41,5 +42,18 @@ class PPOPolicy(DiscretePolicy):
 
     def forward(self, observations: Tensor, memory: Memory) -> tuple[Tensor, Memory]:
         """Return the logits."""
-        first, second, last = self.layers
-        return last(second(first(self.features(observations)).relu_()).relu_()), {}
+        return through(self.layers, self.features(observations)), {}
+
+
+def layers_of(sizes: Sequence[int]) -> nn.ModuleList:
+    """Return linear layers from each size to the next."""
+    return nn.ModuleList(map(nn.Linear, sizes, sizes[1:]))
+
+
+def through(layers: nn.ModuleList, inputs: Tensor) -> Tensor:
+    """Return the output of layers that have a ReLU between them."""
+    first, *rest = layers
+    outputs: Tensor = first(inputs)
+    for layer in rest:
+        outputs = layer(outputs.relu_())
+    return outputs

@@ -39,9 +39,9 @@ class PPOSettings(DiscreteSettings):
     """Steps of the environment in one gradient step."""
     hidden: int = Field(56, ge=1, le=4096)
     """Units in each of the two hidden layers of the actor, the critic and RND's networks."""
-    learning_rate: float = Field(3e-4, gt=0, le=1)
+    lr: float = Field(3e-4, gt=0, le=1)
     """Adam's step size."""
-    gradient_clip: float = Field(0.25, gt=0)
+    grad_clip: float = Field(0.25, gt=0)
     """The largest norm of a gradient, the actor's and the critic's together."""
     clip: float = Field(0.1, gt=0, le=1)
     """How far an action's probability ratio may move from 1 before it stops counting."""
@@ -75,7 +75,7 @@ class PPOSettings(DiscreteSettings):
             return Preset(values, Stop(episodes=_PAPER_EPISODES))
         if name == "smoke":
             return Preset(values | _SMOKE, Stop(episodes=24))
-        values |= {"minibatch": 256, "learning_rate": 1e-3}
+        values |= {"minibatch": 256, "lr": 1e-3}
         if env.name == "lock":
             return Preset(values, Stop(episodes=_PAPER_EPISODES, env_steps=40_000_000))
         values |= {"image_size": 28, "batch_episodes": 50, "gae_lambda": 0.95}

@@ -1,15 +1,16 @@
 """TASID's two requests: transitions at one step, and episodes that test a supposed start."""
 
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 import torch
 
-from blockrl.algorithms.core.policy import Arrays
-from blockrl.algorithms.discrete.collector import DiscreteCollector, batches, greedy, join, play
+from blockrl.algorithms.core.policy import Arrays, Memory
+from blockrl.algorithms.discrete.collector import DiscreteCollector, batches, follow, join
+from blockrl.algorithms.discrete.rollouts import play
 from blockrl.algorithms.tasid.policy import TASIDPolicy
 from blockrl.algorithms.tasid.settings import TASIDSettings
-from blockrl.envs.discrete.contract import Flags
+from blockrl.envs.discrete.contract import Flags, Indices
 
 
 class TASIDCollector(DiscreteCollector[TASIDSettings]):
@@ -34,16 +35,13 @@ class TASIDCollector(DiscreteCollector[TASIDSettings]):
 
     def trials(self, policy: TASIDPolicy, rng: np.random.Generator, count: int) -> Arrays:
         """Play whole episodes, and return each one's cluster and its sum of rewards."""
-        assert policy.clusters is not None
         clusters, returns, env_steps = np.empty(count, dtype=np.int64), np.zeros(count), 0
         for rows in batches(count, self.task.task_spec.lockstep):
-            running = rows.stop - rows.start
-            episodes = self.task.start(running, rng, policy.preprocessor)
-            clusters[rows] = policy.clusters(torch.from_numpy(episodes.observations)).argmax(dim=1)
-            for _, outcome in play(policy, episodes):
-                returns[rows] += outcome.rewards
-                env_steps += running
-                running = int(np.sum(~(outcome.terminated | outcome.truncated)))
+            episodes = self.start(policy, rng, rows.stop - rows.start)
+            for step in follow(policy, episodes):
+                clusters[rows] = step.memory["cluster"]
+                returns[rows] += step.outcome.rewards
+                env_steps += int(step.running.sum())
         return {"clusters": clusters, "returns": returns, "episodes": count, "env_steps": env_steps}
 
     @cached_property
@@ -57,26 +55,27 @@ class TASIDCollector(DiscreteCollector[TASIDSettings]):
     def _roll_in(
         self, policy: TASIDPolicy, rng: np.random.Generator, count: int, last: int
     ) -> Arrays:
-        episodes = self.task.start(count, rng, policy.preprocessor)
-        memory, running, env_steps = policy.blank_memory(count), np.ones(count, dtype=bool), 0
+        def choose(scores: torch.Tensor, memory: Memory) -> Indices:
+            chances = 1 if memory["step"][0] == last else memory["noise"].numpy()
+            at_random, actions = rng.random(len(scores)) < chances, scores.numpy().argmax(axis=1)
+            actions[at_random] = rng.integers(policy.actions, size=at_random.sum())
+            return actions
+
+        def follows(step: int, memory: Memory) -> Flags:
+            followed: Flags = ~self._abandoned[step][memory["state"].numpy()]
+            return followed
+
+        episodes, env_steps, ended_at = self.start(policy, rng, count), 0, -1
         # Half of the episodes have no noise, so that the policy's own states always come up.
-        noise = self.settings.roll_in_noise * (np.arange(count) % 2)
-        for step in range(last + 1):
-            scores, changes = policy.forward(torch.from_numpy(episodes.observations), memory)
-            uniform = rng.random(count) < (1 if step == last else noise)
-            actions = greedy(scores, memory)
-            actions[uniform] = rng.integers(policy.actions, size=uniform.sum())
-            memory = policy.remember(memory, changes, torch.from_numpy(actions))
-            rows = np.flatnonzero(running & ~self._abandoned[step][memory["state"].numpy()])
-            if len(rows) < count:
-                episodes.keep(rows)
-                memory = {name: value[rows] for name, value in memory.items()}
-                actions, running, noise = actions[rows], running[rows], noise[rows]
-                count = len(rows)
-            if not count:
-                break
-            outcome = episodes.step(actions)
-            running, env_steps = ~(outcome.terminated | outcome.truncated), env_steps + count
-        pairs = np.concatenate([memory["previous"].numpy(), episodes.observations], axis=-1)
+        noise = torch.from_numpy(self.settings.roll_in_noise * (np.arange(count) % 2))
+        first, act = (
+            policy.blank_memory(count) | {"noise": noise},
+            partial(policy.step, choose=choose),
+        )
+        for step in play(episodes, last + 1, act, first, follows):
+            env_steps, ended_at = env_steps + len(step.actions), ended_at + 1
+        (actions, outcome, _, memory) = step
+        pairs = np.concatenate([memory["previous"].numpy(), outcome.observations], axis=-1)
         data = {"pairs": pairs, "actions": actions, "states": memory["state"].numpy()}
+        running = ~(outcome.terminated | outcome.truncated) & (ended_at == last)
         return {name: array[running] for name, array in data.items()} | {"env_steps": env_steps}

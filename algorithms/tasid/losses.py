@@ -2,9 +2,8 @@
 
 import torch
 from torch import Tensor
-from torch.nn import functional
 
-from blockrl.algorithms.discrete.perceptrons import Array, library
+from blockrl.algorithms.discrete.losses import log_of_taken
 
 
 def inverse_loss(logits: Tensor, actions: Tensor) -> Tensor:
@@ -19,22 +18,7 @@ def inverse_loss(logits: Tensor, actions: Tensor) -> Tensor:
         logits: Of f, [batch, actions].
         actions: [batch].
     """
-    return functional.cross_entropy(logits, actions)
-
-
-def inverse_slope(logits: Array, chosen: Array) -> Array:
-    """Return the gradient of `inverse_loss`, (f − chosen) / batch, in place of the logits.
-
-    Args:
-        logits: [1, actions, …, batch].
-        chosen: The actions, one-hot, [actions, …, batch].
-    """
-    xp = library(logits)
-    shares = xp.exp(logits[0] - xp.amax(logits[0], 0))
-    shares /= shares.sum(0)
-    xp.subtract(shares, chosen, out=logits[0])
-    logits /= logits.shape[-1]
-    return logits
+    return -log_of_taken(logits.log_softmax(dim=1), actions).mean()
 
 
 def contrastive_loss(cluster_logits: Tensor, realness_logits: Tensor, actions: Tensor) -> Tensor:

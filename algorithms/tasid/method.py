@@ -16,7 +16,7 @@ from blockrl.algorithms.tasid.collector import TASIDCollector
 from blockrl.algorithms.tasid.policy import TASIDPolicy
 from blockrl.algorithms.tasid.settings import TASIDSettings
 from blockrl.algorithms.tasid.trainer import FEWEST_TRANSITIONS, TASIDTrainer
-from blockrl.envs.discrete.contract import DiscreteTaskSpec, Indices
+from blockrl.envs.discrete.contract import DiscreteTaskSpec
 from blockrl.envs.discrete.observations import Preprocessor
 from blockrl.envs.discrete.planning import robust_policy
 
@@ -42,17 +42,14 @@ def training_step(workers: TASIDWorkers) -> Metrics:
 
     count = settings.n_d * starts
     requests = [RolloutRequest(TASIDCollector.transitions, n, step) for n in _sizes(workers, count)]
-    data = join(workers.sample(requests), "pairs", "actions", "states")
-    pairs, actions = data["pairs"], data["actions"]
-    metrics = {"fit/step": step + 1, "fit/running": len(actions) / count}
-    enough = len(actions) >= max(FEWEST_TRANSITIONS, settings.min_running * count)
+    data = workers.sample(requests, by_reference="pairs")
+    running, most = sum(len(part["actions"]) for part in data), settings.max_transitions
+    metrics = {"fit/step": step + 1, "fit/running": running / count}
+    enough = running >= max(FEWEST_TRANSITIONS, settings.min_running * count)
     if enough:
         if starts > 1 and progress.iteration == 0:
-            metrics |= workers.learn(TASIDTrainer.fit_clusters, pairs, actions)
-        elif settings.max_transitions:
-            rows = rows_in_turn(data["states"])[: settings.max_transitions]
-            pairs, actions = pairs[rows], actions[rows]
-        metrics |= workers.learn(TASIDTrainer.fit_inverse_model, round_, step, pairs, actions)
+            metrics, most = metrics | workers.learn(TASIDTrainer.fit_clusters, data), None
+        metrics |= workers.learn(TASIDTrainer.fit_inverse_model, round_, step, data, most)
 
     # If next to no episode lasts this long, later steps have nothing to learn from either.
     if enough and step + 1 < simulator.horizon:
@@ -92,13 +89,6 @@ def estimate(workers: TASIDWorkers, stop: Stop) -> Cost:
         buffer_bytes=2 * episodes * math.prod(preprocessor.shape) * preprocessor.dtype.itemsize,
         checkpoint_bytes=sum(array.nbytes for array in workers.snapshot().weights.values()),
     )
-
-
-def rows_in_turn(states: Indices) -> Indices:
-    """Return all rows: the first of every state, then the second of every state, and so on."""
-    by_state = np.argsort(states, kind="stable")
-    turns = np.arange(len(states)) - np.searchsorted(states[by_state], states[by_state])
-    return by_state[np.argsort(turns, kind="stable")]
 
 
 def _sizes(workers: TASIDWorkers, count: int) -> list[int]:

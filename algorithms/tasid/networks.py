@@ -9,7 +9,7 @@ from torch.nn import functional
 
 from blockrl.algorithms.discrete.convolutions import convolutional_trunk
 
-LEAK = 0.01
+_LEAK = 0.01
 # Keeps an entry that has seldom changed from swamping the rest when it does.
 _LARGEST_INPUT = 10.0
 
@@ -46,9 +46,9 @@ def classifier(
         Rescale(shape),
         nn.Flatten(),
         nn.Linear(math.prod(shape), hidden),
-        nn.LeakyReLU(LEAK),
+        nn.LeakyReLU(_LEAK),
         nn.Linear(hidden, hidden),
-        nn.LeakyReLU(LEAK),
+        nn.LeakyReLU(_LEAK),
         nn.Linear(hidden, outputs),
     )
 

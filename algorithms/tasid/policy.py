@@ -1,12 +1,14 @@
 """TASID's policy: decode the state from the episode so far, and take the robust action there."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from blockrl.algorithms.discrete.policy import DiscretePolicy, Memory
+from blockrl.algorithms.discrete.policy import Choose, DiscretePolicy, Memory
 from blockrl.algorithms.tasid.networks import Bank, classifier, is_traced
 
 
@@ -55,6 +57,11 @@ class TASIDPolicy(DiscretePolicy):
         previous = np.zeros((count, *self.preprocessor.shape), dtype=self.preprocessor.dtype)
         numbers = {name: torch.zeros(count, dtype=torch.int64) for name in names}
         return numbers | {"previous": torch.from_numpy(previous)}
+
+    @contextmanager
+    def exploring(self, rng: np.random.Generator) -> Iterator[Choose]:
+        """Give the choice that inverse models learn from: a uniform action."""
+        yield lambda scores, _: rng.integers(self.actions, size=len(scores))
 
     def forward(self, observations: Tensor, memory: Memory) -> tuple[Tensor, Memory]:
         """Decode the state, and score its robust action 1."""

@@ -1,10 +1,12 @@
 """Expectation maximisation for the network and the Gaussians, from flat emissions."""
 
-from collections.abc import Callable
+from typing import Any
 
 import torch
 from torch import Tensor
 
+from blockrl.algorithms.core.trainer import Trainer
+from blockrl.algorithms.core.updates.objective import POLICY, Batch, Objective, Terms
 from blockrl.algorithms.tasid_em.emissions import (
     SharedNetwork,
     StepGaussians,
@@ -15,23 +17,25 @@ from blockrl.algorithms.tasid_em.emissions import (
 from blockrl.algorithms.tasid_em.episodes import Episodes
 from blockrl.algorithms.tasid_em.settings import TASIDEMSettings
 
-Optimize = Callable[[torch.optim.Optimizer, Tensor], None]
-
 
 class NetworkFit:
     """Full-batch Adam on Σ γ·log e, with γ refreshed every few steps."""
 
     def __init__(
-        self, model: SharedNetwork, settings: TASIDEMSettings, optimize: Optimize, *, images: bool
+        self,
+        model: SharedNetwork,
+        settings: TASIDEMSettings,
+        trainer: Trainer[Any, Any],
+        *,
+        images: bool,
     ) -> None:
         self.model = model
         self._length = settings.gradient_steps
         self._refresh = settings.refresh_every
         self._pooled = images
         self._penalty = settings.weight_penalty / (10 if images else 1)
-        self._optimize = optimize
-        fused = not model.log_normalisers.is_meta
-        self._adam = torch.optim.Adam(model.parameters(), settings.learning_rate, fused=fused)
+        self._trainer = trainer
+        self._adam = trainer.adam((model.parameters(), settings.lr), name=POLICY)
 
     def run(self, data: Episodes) -> None:
         """Take `algo.gradient_steps` steps."""
@@ -44,13 +48,25 @@ class NetworkFit:
     @torch.enable_grad()
     def _descend(self, data: Episodes, length: int) -> None:
         model, penalty = self.model, self._penalty / data.present.sum()
-        for step in range(length):
-            scores = model.scores(data.features)
-            emissions = scores - log_normalisers(scores, data.present, pooled=self._pooled)[:, None]
-            if step % self._refresh == 0:
-                posteriors = data.posteriors(emissions)
+        posteriors: list[Tensor] = []
+
+        def forward(batch: Batch) -> Batch:
+            scores = model.scores(batch["obs"])
+            normalisers = log_normalisers(scores, batch["present"], pooled=self._pooled)
+            return {"log_emissions": scores - normalisers[:, None]}
+
+        def loss(batch: Batch, outputs: Batch) -> tuple[Tensor, Terms]:
+            if not posteriors:
+                posteriors.append(data.posteriors(outputs["log_emissions"]))
             size = model.hidden.weight.square().sum() + model.output.weight.square().sum()
-            self._optimize(self._adam, emission_loss(emissions, posteriors) + penalty * size)
+            return emission_loss(outputs["log_emissions"], posteriors[0]) + penalty * size, {}
+
+        # These steps are never compiled, since every fit has data of another size.
+        objective = Objective(self._adam, forward, loss)
+        for step in range(length):
+            if step % self._refresh == 0:
+                posteriors.clear()
+            self._trainer.updater.step(objective, {"obs": data.features, "present": data.present})
         with torch.no_grad():
             scores, steps = model.scores(data.features), len(data.features)
             model.log_normalisers[:] = log_normalisers(scores, data.present, pooled=True)[0]

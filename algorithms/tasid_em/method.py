@@ -8,14 +8,13 @@ from blockrl.algorithms.core.method import Cost, Metrics, Score
 from blockrl.algorithms.core.settings import Stop
 from blockrl.algorithms.core.workers import Workers
 from blockrl.algorithms.discrete import scoring
-from blockrl.algorithms.discrete.collector import join, request_sizes
+from blockrl.algorithms.discrete.collector import request_sizes
 from blockrl.algorithms.discrete.method import discrete_method
 from blockrl.algorithms.tasid_em import checks
 from blockrl.algorithms.tasid_em.collector import FilterCollector
 from blockrl.algorithms.tasid_em.policy import FilterPolicy
 from blockrl.algorithms.tasid_em.settings import TASIDEMSettings
 from blockrl.algorithms.tasid_em.trainer import (
-    STORED,
     FilterTrainer,
     buffer_episodes,
     working_bytes,
@@ -84,7 +83,7 @@ def _collect(workers: FilterWorkers, count: int) -> None:
         RolloutRequest(FilterCollector.explore, count=size)
         for size in request_sizes(count, workers.task_spec.lockstep)
     ]
-    workers.learn(FilterTrainer.add, join(workers.sample(requests), *STORED))
+    workers.learn(FilterTrainer.add, *workers.sample(requests, by_reference="observations"))
 
 
 def _next_batch(workers: FilterWorkers, played: int) -> int:

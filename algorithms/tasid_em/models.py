@@ -1,18 +1,19 @@
 """Fit the emission models, and keep the one, and the table, that predict the episodes best."""
 
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
+from blockrl.algorithms.core.trainer import Trainer
 from blockrl.algorithms.tasid_em import mending
 from blockrl.algorithms.tasid_em.clustering import cluster
 from blockrl.algorithms.tasid_em.codebook import Codebook, CodebookFit, Guess
 from blockrl.algorithms.tasid_em.diagnostics import better_emission, held_out_gain
 from blockrl.algorithms.tasid_em.emissions import SharedNetwork, StepGaussians
 from blockrl.algorithms.tasid_em.episodes import Episodes
-from blockrl.algorithms.tasid_em.fitting import GaussianFit, NetworkFit, Optimize
+from blockrl.algorithms.tasid_em.fitting import GaussianFit, NetworkFit
 from blockrl.algorithms.tasid_em.hmm import Beliefs
 from blockrl.algorithms.tasid_em.settings import Emission, TASIDEMSettings
 from blockrl.algorithms.tasid_em.tiles import Layout, TileFit
@@ -74,7 +75,7 @@ class Contest:
         data: All episodes, with the tables of the states to fit.
         guess: The last iteration's emissions, if there was one.
         layout: That of the simulator's views, if tiles are to be fitted.
-        optimize: The trainer's.
+        trainer: Takes the gradient steps.
         images: Whether observations are.
     """
 
@@ -84,12 +85,12 @@ class Contest:
         data: Episodes,
         guess: Guess | None,
         layout: Layout | None,
-        optimize: Optimize,
+        trainer: Trainer[Any, Any],
         *,
         images: bool,
     ) -> None:
         self._settings, self._data, self._guess = settings, data, guess
-        self._layout, self._optimize, self._images = layout, optimize, images
+        self._layout, self._trainer, self._images = layout, trainer, images
         self._count = count = data.present.shape[1]
         self._cut = count - max(round(settings.held_out * count), 1) if count > 1 else count
         wanted = settings.emission == "codebook"
@@ -125,7 +126,7 @@ class Contest:
         sizes = (len(data.successors) + 1, len(data.start), data.features.shape[2])
         if name == "network":
             network = SharedNetwork(*sizes, settings.hidden).to(data.start.device)
-            return NetworkFit(network, settings, self._optimize, images=self._images)
+            return NetworkFit(network, settings, self._trainer, images=self._images)
         if name == "gaussian":
             return GaussianFit(StepGaussians(*sizes).to(data.start.device), settings)
         if name == "codebook":

@@ -5,14 +5,17 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
-from blockrl.algorithms.discrete.policy import DiscretePolicy, Memory
+from blockrl.algorithms.discrete.policy import Choose, DiscretePolicy, Memory
 from blockrl.algorithms.tasid_em.codebook import Codebook
 from blockrl.algorithms.tasid_em.emissions import SharedNetwork, StepGaussians, favour_unseen
 from blockrl.algorithms.tasid_em.hmm import carried_out, correct, likelihoods, predict
+from blockrl.algorithms.tasid_em.settings import EXPLORATION
 from blockrl.algorithms.tasid_em.tiles import Mosaics
+from blockrl.envs.discrete.contract import Indices
 
 
 class FilterPolicy(DiscretePolicy):
@@ -61,11 +64,25 @@ class FilterPolicy(DiscretePolicy):
         return emissions if states is None else emissions.index_select(2, states)
 
     @contextmanager
-    def exploring(self) -> Iterator[None]:
-        """Give unseen states the benefit of the doubt for a while. It costs some return."""
+    def exploring(self, rng: np.random.Generator, share: float = EXPLORATION) -> Iterator[Choose]:
+        """Give the choice of ρ at the likeliest state, with this `share` of uniform actions.
+
+        To commit to one state, where the policy would hedge, tests the belief. Meanwhile unseen
+        states get the benefit of the doubt. Both cost some return.
+        """
+        q = self.q.cpu().numpy()
+
+        def choose(scores: Tensor, memory: Memory) -> Indices:
+            belief = memory["belief"].cpu().numpy()
+            # Ties fall at random, so that blind episodes try every start.
+            states = (belief * (1 + 1e-3 * rng.random(belief.shape))).argmax(axis=1)
+            robust = q[memory["step"].cpu().numpy(), states].argmax(axis=1)
+            uniform = rng.integers(self.actions, size=len(states))
+            return np.where(rng.random(len(states)) < share, uniform, robust)
+
         self._exploring = True
         try:
-            yield
+            yield choose
         finally:
             self._exploring = False
 

@@ -10,6 +10,7 @@ from blockrl.envs.discrete.settings import Eta
 from blockrl.envs.settings import EnvSettings
 
 Emission = Literal["network", "gaussian", "codebook", "tiles"]
+EXPLORATION = 0.05
 
 
 class TASIDEMSettings(DiscreteSettings):
@@ -27,7 +28,7 @@ class TASIDEMSettings(DiscreteSettings):
     """Correct the moves of the table that episodes contradict, and plan on the result."""
     first_episodes: int = Field(8, ge=2, le=100_000)
     """Episodes played blind before the first fit. Every later iteration doubles the total."""
-    exploration: float = Field(0.05, ge=0, le=1)
+    exploration: float = Field(EXPLORATION, ge=0, le=1)
     """The share of uniform actions while collecting."""
     held_out: float = Field(0.25, gt=0, le=0.5)
     """The share of episodes that judge a fit before it learns from them too."""
@@ -39,7 +40,7 @@ class TASIDEMSettings(DiscreteSettings):
     """Full-batch Adam steps in a fit of the network."""
     refresh_every: int = Field(3, ge=1)
     """Gradient steps between runs of forward-backward."""
-    learning_rate: float = Field(0.01, gt=0, le=1)
+    lr: float = Field(0.01, gt=0, le=1)
     """Adam's step size."""
     weight_penalty: float = Field(10.0, ge=0)
     """The network's L2 penalty, times the number of observations. Images get a tenth."""

@@ -63,12 +63,14 @@ class FilterTrainer(Trainer[TASIDEMSettings, DiscreteTaskSpec]):
         eta = _FIRST_ETA if settings.eta == "auto" else settings.eta or 0.0
         self.policy = self._flat_policy(task_spec.simulator, eta, {"emission": "network"})
 
-    def add(self, episodes: Arrays) -> None:
+    def add(self, *episodes: Arrays) -> None:
         """Store episodes, in place of the oldest if the buffer is full."""
         limit = buffer_episodes(self.settings, self.task_spec)
         for name in STORED:
             parts = [self._buffer[name]] if name in self._buffer else []
-            self._buffer[name] = np.concatenate([*parts, episodes[name]])[-limit:]
+            self._buffer[name] = np.concatenate([*parts, *(each[name] for each in episodes)])[
+                -limit:
+            ]
 
     @torch.no_grad()
     def refit(self, stuck: bool = False) -> Metrics:
@@ -83,7 +85,7 @@ class FilterTrainer(Trainer[TASIDEMSettings, DiscreteTaskSpec]):
         states = states_to_fit(whole, *earlier) if layout is None else None
         guess = self._guess(centre, scale, states) if self.policy.counts.any() else None
         contest = Contest(
-            self.settings, whole.among(states), guess, layout, self.optimize, images=self._images
+            self.settings, whole.among(states), guess, layout, self, images=self._images
         )
         last = None if stuck else self.policy.description["emission"]
         fits = [contest.fit(name) for name in contest.entrants(last)]

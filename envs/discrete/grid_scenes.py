@@ -4,7 +4,7 @@ import copy
 import statistics
 from collections import deque
 from collections.abc import Hashable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import gymnasium
 import numpy as np
@@ -68,7 +68,7 @@ class Scenes:
         while isinstance(env, _BOOKKEEPING + _OBSERVING) and not _overrides(env):
             env = env.env
         self.env, self.wrappers = env, [w for w in layers(env) if not isinstance(w, _BOOKKEEPING)]
-        self.world: Any = env.unwrapped
+        self.world = cast(Any, env.unwrapped)
         if not isinstance(env, gymnasium.Wrapper):
             self.world.gen_obs = lambda: None  # Drawing the view is most of a step's time.
         self.lead = self.pace = 1

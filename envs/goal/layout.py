@@ -141,6 +141,23 @@ class ObservationLayout(Settings):
         vectors = [entry.vector(observation) for entry in self.proprio]
         return np.concatenate(vectors) if vectors else np.zeros(0, np.float32)
 
+    def observation(self, frame: Frames, proprio: Vectors, goal: Frames) -> dict[str, Any]:
+        """Return an observation that reads as these. Its images are RGB bytes at `size`."""
+        views, goals = (np.split(images, len(self.cameras)) for images in (frame, goal))
+        goals = [view for view, camera in zip(goals, self.cameras, strict=True) if camera.goal]
+        ends = np.cumsum([math.prod(entry.shape) for entry in self.proprio], dtype=int)
+        parts = zip(self.proprio, np.split(proprio, ends), strict=False)
+        vectors = [values.reshape(entry.shape) for entry, values in parts]
+        tree: dict[str, Any] = {}
+        for entry, array in zip(
+            (*self.images, *self.proprio), views + goals + vectors, strict=True
+        ):
+            level = tree
+            for key in entry.path[:-1]:
+                level = level.setdefault(key, {})
+            level[entry.path[-1]] = array
+        return tree
+
     def space(self) -> Dict:
         """Return the part of the environment's observation space that is read."""
         tree: dict[str, Any] = {}

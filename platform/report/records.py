@@ -12,6 +12,7 @@ import numpy as np
 import xxhash
 from numpy.typing import NDArray
 
+from blockrl.algorithms.registry import ALGORITHMS
 from blockrl.envs.errors import InputError
 from blockrl.platform.runs.folder import RunFolder
 from blockrl.platform.runs.progress_log import read_rows
@@ -107,7 +108,11 @@ def _read_spec(record: Record, folder: RunFolder) -> None:
     for key, kind in {"algo.name": str, "env.name": str, "preset": str, "seed": int}.items():
         if not isinstance(values.get(key), kind):
             raise InputError(f"spec.yaml is damaged: it has no {key}.")
+    if values["algo.name"] in ALGORITHMS:
+        values = ALGORITHMS[values["algo.name"]].settings().migrated(values, "algo.")
     values |= dict.fromkeys(["env.module_dir", "algo.module_dir", "env.audit"])
+    if values.get("algo.compile") == "auto":
+        del values["algo.compile"]
     values |= {key: values.get(key) or None for key in ("algo.stop_early", "env.start")}
     values["algo.mend"] = None if values.get("algo.mend", True) else False
     values["algo.standardise"] = values.get("algo.standardise") or None

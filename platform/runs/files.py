@@ -8,9 +8,9 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
+from blockrl.algorithms.core.format import FORMAT as FORMAT
 from blockrl.envs.errors import InputError
 
-FORMAT = 3
 SWEEP_RECORD, SWEEP_TRIALS, SWEEP_BEST = SWEEP_NAMES = ("sweep.json", "trials.csv", "best.yaml")
 """The files that a sweep keeps beside its trials' folders."""
 TRIAL_RUN = "run"

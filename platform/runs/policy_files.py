@@ -6,26 +6,22 @@ from typing import Any
 import safetensors.numpy
 from safetensors import SafetensorError
 
+from blockrl.algorithms.core.format import DESCRIPTION, WEIGHTS
 from blockrl.algorithms.core.policy import Policy, Snapshot
 from blockrl.algorithms.registry import find_algorithm
 from blockrl.envs.errors import InputError
-from blockrl.platform.runs.files import TRIAL_RUN, json_bytes, read_json, write_atomically
+from blockrl.platform.runs.files import TRIAL_RUN, read_json, write_atomically
 from blockrl.platform.runs.trust import import_remembered
 from blockrl.platform.spec.raw import spec_from_file
 
-_WEIGHTS = "weights.safetensors"
-_DESCRIPTION = "policy.json"
+_IN_RLLIB = Path("learner_group/learner/rl_module/default_policy")
+"""Where an algorithm's `save_to_path` puts its policy."""
 _REMEDY = "If the run has a checkpoint, delete policy/ and resume it to write the policy again."
 
 
 def save_policy(folder: Path, algo: str, snapshot: Snapshot) -> None:
     """Write a policy to a run's `policy/`."""
-    write_atomically(
-        {
-            folder / _WEIGHTS: safetensors.numpy.save(snapshot.weights),
-            folder / _DESCRIPTION: json_bytes({"algo": algo, "description": snapshot.description}),
-        }
-    )
+    write_atomically({folder / name: data for name, data in snapshot.files(algo).items()})
 
 
 def read_run_policy(path: Path) -> Policy:
@@ -36,10 +32,17 @@ def read_run_policy(path: Path) -> Policy:
 
 
 def read_policy(path: Path) -> Policy:
-    """Return the policy in a run's folder, in a Tune trial's, or in a copy of its `policy/`."""
-    places = (path, path / TRIAL_RUN / "policy", path / "policy")
-    folder = next((place for place in places if (place / _DESCRIPTION).exists()), places[-1])
-    if not (folder / _DESCRIPTION).exists():
+    """Return the policy of a run, a Tune trial, an RLlib checkpoint, or a copy of `policy/`."""
+    inner = (path.joinpath(*_IN_RLLIB.parts[at:]) for at in range(len(_IN_RLLIB.parts)))
+    places = (path, *inner, path / TRIAL_RUN / "policy", path / "policy")
+    folder = next((place for place in places if (place / DESCRIPTION).exists()), places[-1])
+    if not (folder / DESCRIPTION).exists():
+        if (path / _IN_RLLIB).is_dir():
+            raise InputError(
+                f"{path} is an RLlib checkpoint of an earlier blockrl, and holds its policy only "
+                "as a pickle. If you trust it, open it with Algorithm.from_checkpoint, and save it "
+                "again."
+            )
         raise InputError(
             f"{path} holds no policy. Give the folder of a run that has reached its first "
             "checkpoint; in a sweep, that of one trial."
@@ -60,10 +63,10 @@ def read_policy(path: Path) -> Policy:
 def _read_pair(folder: Path) -> tuple[dict[str, Any], bytes]:
     """Return a description and its weights, though a trainer may replace both meanwhile."""
     while True:
-        stored = read_json(folder / _DESCRIPTION)
+        stored = read_json(folder / DESCRIPTION)
         try:
-            data = (folder / _WEIGHTS).read_bytes()
+            data = (folder / WEIGHTS).read_bytes()
         except OSError as error:
             raise InputError(f"The policy in {folder} is damaged: {error}. {_REMEDY}") from None
-        if repr(read_json(folder / _DESCRIPTION)) == repr(stored):
+        if repr(read_json(folder / DESCRIPTION)) == repr(stored):
             return stored, data

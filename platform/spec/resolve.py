@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -70,6 +71,9 @@ def resolve(raw: RawSpec, *, complete: bool = False) -> Spec:
 
 def _resolve(raw: RawSpec, complete: bool) -> Spec:
     import_plugins(raw.algo(), raw.folder)
+    if name := raw.algo().get("name"):
+        migrated = partial(find_algorithm(str(name)).settings().migrated, prefix="algo.")
+        raw = replace(raw, values=migrated(raw.values), overrides=migrated(raw.overrides))
     _check_keys({**raw.values, **raw.overrides})
     values = nest(raw.values, raw.overrides)
     sections = validate(Sections, values)

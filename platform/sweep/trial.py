@@ -5,14 +5,13 @@ import sys
 import time
 import traceback
 from collections.abc import Callable
-from contextlib import ExitStack, nullcontext
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
 from ray import tune
 
-from blockrl.algorithms.core.stacking import in_lockstep
-from blockrl.algorithms.discrete.descent import small_products
+from blockrl.algorithms.core.updates.lockstep import in_lockstep
 from blockrl.envs.errors import InputError
 from blockrl.envs.goal.connection import keeping
 from blockrl.envs.loading import work_in
@@ -45,8 +44,7 @@ class TrialRun(tune.Trainable):
     def step(self) -> dict[str, Any]:
         """Return the first run's result, with all of theirs under `members`."""
         steps = [member.step for member in self._running]
-        with small_products() if steps[1:] else nullcontext():
-            results = in_lockstep(steps) if steps[1:] else [steps[0]()]
+        results = in_lockstep(steps) if steps[1:] else [steps[0]()]
         self._clock()
         pairs = zip(self._running, results, strict=True)
         self._running = [member for member, result in pairs if not result["done"]]

@@ -8,9 +8,7 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
-from blockrl.algorithms.goal.loops import repeat
 from blockrl.algorithms.goal.trainer import GoalTrainer
-from blockrl.algorithms.kernels.library import SWITCH
 from tests.algorithms.goal_toys import METHODS, toy_run
 
 
@@ -53,17 +51,17 @@ def graphs(monkeypatch):
     monkeypatch.setattr(torch.cuda, "stream", nullcontext)
     for name in ("current_stream", "Stream"):
         monkeypatch.setattr(torch.cuda, name, Mock)
-    monkeypatch.setenv(SWITCH, "0")  # A GPU has none of the C kernels.
-    monkeypatch.setattr(GoalTrainer, "_graphed", property(lambda self: self.settings.cuda_graphs))
+    monkeypatch.setattr(GoalTrainer, "graphed", property(lambda self: self.settings.cuda_graphs))
     return made
 
 
 @pytest.mark.parametrize("name", METHODS)
-def test_replayed_updates_give_the_plain_ones_results(graphs, name):
+def test_replayed_updates_give_the_plain_ones_results(graphs, name, monkeypatch):
     fields = toy_run(name).workers.settings.model_dump()
     counts = {key: 6 for key in fields if key.endswith(("_updates", "_batches"))}
 
     plain, graphed = (toy_run(name, cuda_graphs=on, **counts) for on in (False, True))
+    monkeypatch.setattr("blockrl.algorithms.goal.control._DRAWN", 1)  # As a graph draws.
     rows = [run.step() for run in (plain, graphed)]
 
     assert graphs and all(graph.replays == 3 for graph in graphs)
@@ -71,11 +69,3 @@ def test_replayed_updates_give_the_plain_ones_results(graphs, name):
     torch.testing.assert_close(*(run.trainer.policy.state_dict() for run in (plain, graphed)))
     for column in (column for column in rows[0] if column.startswith("loss/")):
         assert rows[1][column] == pytest.approx(rows[0][column], rel=1e-5)
-
-
-def test_the_stand_in_freezes_what_python_computes(graphs):
-    values = iter(range(6))
-
-    means = repeat(lambda: {"x": torch.ones(()) * next(values)}, 6, torch.Generator())
-
-    assert means["x"] == (0 + 1 + 2 + 3 + 3 + 3) / 6

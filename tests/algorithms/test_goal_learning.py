@@ -21,7 +21,7 @@ VAE = {**DATA, "aligned_frames": 500, "vae_batch": 3, "lr": 2e-3}
 SAC = {
     "hidden": (32, 32),
     "relative_goal": True,
-    "discount": 0.5,
+    "gamma": 0.5,
     "tau": 0.1,
     "sac_lr": 5e-3,
     "initial_temperature": 0.02,

@@ -112,9 +112,8 @@ def test_the_vae_loss_takes_each_term_from_its_own_batch_at_the_papers_scale(noi
     vae = VAE(GaussianEncoder(LAYOUT, 8), LAYOUT, 2, settings)
     replay, aligned = random_frames(4), random_frames(6)
 
-    total, _ = vae.loss(
-        vae.posterior(torch.cat([replay, aligned])), replay, 6, noise.manual_seed(1)
-    )
+    batch = {"frames": torch.cat([replay, aligned]), "targets": replay}
+    total, _ = vae.loss(batch, vae(batch, noise.manual_seed(1)), 6)
 
     mean, log_variance = vae.encoder.posterior(replay)
     latents = mean + (log_variance / 2).exp() * torch.randn(4, 8, generator=noise.manual_seed(1))

@@ -11,14 +11,12 @@ from blockrl.algorithms.core.problem import resolve_problem
 from blockrl.algorithms.core.settings import Stop
 from blockrl.algorithms.core.trainer import DivergedError
 from blockrl.algorithms.goal.control import SACController
-from blockrl.algorithms.goal.loops import repeat
 from blockrl.algorithms.goal.parts import Goals
 from blockrl.algorithms.goal.plan import buffer_layout, plan_round
 from blockrl.algorithms.goal.rewarded import JointRepresentation
 from blockrl.algorithms.goal.sampling import warm_up
 from blockrl.algorithms.goal.scoring import success_rate
 from blockrl.algorithms.goal.trainer import GoalTrainer
-from blockrl.algorithms.kernels.library import SWITCH
 from blockrl.algorithms.pasf.parts import VAERepresentation
 from blockrl.algorithms.pasf_grounded.format_1.representation import KeypointRepresentation
 from blockrl.algorithms.pasf_grounded.representation import GroundedRepresentation
@@ -237,7 +235,7 @@ def test_updates_never_touch_the_host(name, settings, monkeypatch):
         return {}
 
     run.workers._call, learn = call, run.workers.learn
-    monkeypatch.setattr("blockrl.algorithms.goal.trainer.repeat", watched)
+    repeat, run.trainer.updater.run = run.trainer.updater.run, watched
     monkeypatch.setattr(GroundedRepresentation, "update", lambda _: None)  # Once a round, it reads.
     warm_up(run.workers)
     if name in ("misa", "dbc"):
@@ -258,8 +256,7 @@ def test_updates_never_touch_the_host(name, settings, monkeypatch):
 
 
 @pytest.mark.parametrize("name", ["pasf", "pasf-grounded", "misa", "dbc"])
-def test_bfloat16_rounds_differently_but_computes_the_same_losses(name, monkeypatch):
-    monkeypatch.setenv(SWITCH, "0")  # The kernels draw their batches in another order.
+def test_bfloat16_rounds_differently_but_computes_the_same_losses(name):
     exact, mixed = (toy_run(name, precision=kind).step() for kind in ("float32", "bfloat16"))
 
     assert mixed["loss/critic"] != exact["loss/critic"]
@@ -267,15 +264,14 @@ def test_bfloat16_rounds_differently_but_computes_the_same_losses(name, monkeypa
         assert mixed[column] == pytest.approx(exact[column], rel=0.1, abs=0.02), column
 
 
-@pytest.mark.parametrize(("native", "kernels"), [(True, "0"), (False, "0"), (True, "1")])
-def test_auto_precision_rounds_sac_alone_where_that_is_fastest(monkeypatch, native, kernels):
-    monkeypatch.setenv(SWITCH, kernels)
+@pytest.mark.parametrize("native", [True, False])
+def test_auto_precision_rounds_sac_alone_where_that_is_fastest(monkeypatch, native):
     monkeypatch.setattr("blockrl.algorithms.goal.trainer.native_bfloat16", lambda: native)
 
     exact, auto = (toy_run("pasf", precision=kind).step() for kind in ("float32", "auto"))
 
     assert auto["loss/kl"] == exact["loss/kl"]
-    assert (auto["loss/critic"] != exact["loss/critic"]) == (native and kernels == "0")
+    assert (auto["loss/critic"] != exact["loss/critic"]) == native
 
 
 def test_ranks_draw_their_own_batches_but_keep_the_same_buffers_and_goals():

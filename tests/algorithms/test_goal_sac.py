@@ -5,11 +5,10 @@ from torch import distributions, nn
 from torch.nn import functional
 
 from blockrl.algorithms.goal.encoders import Decoder, GaussianEncoder
-from blockrl.algorithms.goal.loops import repeat
 from blockrl.algorithms.goal.networks import Actor, TwinCritic
-from blockrl.algorithms.goal.sac import SAC, Transitions
+from blockrl.algorithms.goal.sac import SAC
 from blockrl.algorithms.goal.settings import GoalSettings
-from tests.algorithms.goal_toys import LAYOUT
+from tests.algorithms.goal_toys import LAYOUT, toy_run
 
 
 @pytest.fixture(autouse=True)
@@ -66,7 +65,7 @@ def test_the_twin_critic_is_two_separate_networks():
 
 
 def test_one_backward_pass_gives_each_part_the_gradient_of_its_own_loss():
-    sac = new_sac(discount=0.9, initial_temperature=0.3)
+    sac = new_sac(gamma=0.9, initial_temperature=0.3)
     for weight in sac.target.parameters():
         weight.add_(0.1 * torch.randn_like(weight))
     latents, actions, rewards = (
@@ -74,12 +73,14 @@ def test_one_backward_pass_gives_each_part_the_gradient_of_its_own_loss():
         torch.rand(32, 2),
         torch.randn(32),
     )
-    batch = Transitions(latents, actions, rewards, torch.randn(32, 3), torch.randn(32, 3))
+    next_latents, goals = torch.randn(2, 32, 3)
+    batch = {"latents": latents, "actions": actions, "rewards": rewards}
+    batch |= {"next_latents": next_latents, "goals": goals}
 
-    sac.loss(batch, torch.Generator().manual_seed(1))[0].backward()
+    sac.loss(batch, sac(batch, torch.Generator().manual_seed(1)))[0].backward()
 
     noise = torch.randn(2, 32, 2, generator=torch.Generator().manual_seed(1))
-    states, later = (torch.cat([z, batch.goals], dim=1) for z in (latents, batch.next_latents))
+    states, later = (torch.cat([z, goals], dim=1) for z in (latents, next_latents))
     next_actions, next_log_density = reference_sample(sac.actor, later, noise[0])
     wanted = rewards + 0.9 * (torch.min(*sac.target(later, next_actions)) - 0.3 * next_log_density)
     critics = sum(functional.mse_loss(q, wanted.detach()) for q in sac.critic(states, actions))
@@ -134,8 +135,14 @@ def test_the_decoders_last_layer_is_the_papers_transposed_convolution():
 
 
 def test_a_round_reports_means_and_leaves_denormal_numbers_as_they_were():
-    values = iter([1.0, 2.0, 6.0])
+    trainer, values = toy_run("pasf").trainer, iter([1.0, 2.0, 6.0])
+    weight = nn.Parameter(torch.zeros(()))
+    optimizer = trainer.adam(([weight], 0.1))
 
-    assert repeat(lambda: {"x": torch.tensor(next(values))}, 3) == {"x": 3.0}
-    assert repeat(dict, 0) == {}
+    def loss():
+        return weight, {"x": torch.tensor(next(values))}
+
+    assert trainer.fit(optimizer, loss, 3) == {"x": 3.0}
+    assert trainer.fit(optimizer, loss, 0) == {}
+    assert weight.item() == pytest.approx(-0.3)
     assert np.float32(1e-38) / np.float32(100) > 0

@@ -7,9 +7,8 @@ import torch
 
 from blockrl.algorithms.goal.buffer import EpisodeBuffer, Layout
 from blockrl.algorithms.goal.hindsight import relabel
-from blockrl.algorithms.goal.loops import repeat
 from blockrl.algorithms.goal.networks import Actor
-from blockrl.algorithms.goal.sac import SAC, Transitions, euclidean
+from blockrl.algorithms.goal.sac import SAC, euclidean
 from blockrl.algorithms.goal.settings import GoalSettings
 
 LOCKSTEP = 25
@@ -43,7 +42,7 @@ class StateLearner:
         settings = GoalSettings(
             name="sac",
             hidden=(128, 128),
-            discount=0.95,
+            gamma=0.95,
             tau=0.02,
             initial_temperature=0.05,
         )
@@ -64,7 +63,8 @@ class StateLearner:
             self.round()
 
     def round(self):
-        terms = repeat(self.update, UPDATES_A_ROUND)
+        for _ in range(UPDATES_A_ROUND):
+            terms = self.update()
         self.collect(self.explore)
         return terms
 
@@ -75,8 +75,9 @@ class StateLearner:
         goals = relabel(buffer, self.achieved, slots, fresh, (0.5, 0.3), noise)
         before, after = self.states[slots], self.states[slots + 1]
         rewards = -euclidean(self.achieved[slots + 1] - goals)
-        batch = Transitions(before, buffer.actions[slots], rewards, after, goals)
-        loss, terms = self.sac.loss(batch, noise)
+        batch = {"latents": before, "actions": buffer.actions[slots], "rewards": rewards}
+        batch |= {"next_latents": after, "goals": goals}
+        loss, terms = self.sac.loss(batch, self.sac(batch, noise))
         self.optimizer.zero_grad()
         loss.backward()
         self.optimizer.step()

@@ -31,7 +31,7 @@ SMALL = {
     "grounding_updates": 300,
     "hidden": (32, 32),
     "relative_goal": True,
-    "discount": 0.7,
+    "gamma": 0.7,
     "tau": 0.1,
     "sac_lr": 5e-3,
     "sac_batch": 64,

@@ -52,8 +52,8 @@ def constant_policy(action):
     return SimpleNamespace(
         layout=ObservationLayout.of_rgb((48, 48, 3)),
         encoder=lambda frames: torch.zeros(len(frames), 1),
-        states=lambda stack, goals, proprio: goals,
-        actor=lambda states: torch.tensor(action).expand(len(states), -1),
+        blank_memory=lambda count: {},
+        step=lambda frames, *_: (torch.tensor(action).expand(len(frames), -1), None, {}),
     )
 
 

@@ -11,7 +11,6 @@ from blockrl.algorithms.core.plain import PlainRun
 from blockrl.algorithms.core.problem import resolve_problem
 from blockrl.algorithms.core.settings import Stop
 from blockrl.algorithms.ppo.collector import PPOCollector
-from blockrl.algorithms.ppo.losses import Targets
 from blockrl.algorithms.ppo.policy import PPOPolicy
 from blockrl.algorithms.ppo.trainer import PPOTrainer
 from blockrl.envs.errors import InputError
@@ -27,9 +26,13 @@ def problem(name="ppo", env=LOCK, preset="smoke", episodes=None, **algo):
     return resolve_problem({"name": name, **algo}, env, preset=preset, stop={"episodes": episodes})
 
 
+def flat_weights(trainer):
+    return torch.nn.utils.parameters_to_vector(trainer.networks.parameters()).detach()
+
+
 def record_updates(run):
-    batches, update = [], run.trainer.update
-    run.trainer.update = lambda batch: batches.append(batch) or update(batch)
+    batches, learn = [], run.trainer.learn
+    run.trainer.learn = lambda batch: batches.append(batch) or learn(batch)
     return batches
 
 
@@ -68,7 +71,7 @@ def test_actions_are_drawn_from_the_policy():
 
 
 def test_the_critic_learns_the_return_of_the_steps_taken_and_no_others():
-    run = PlainRun(problem(gamma=0.5, epochs=300, learning_rate=3e-3))
+    run = PlainRun(problem(gamma=0.5, epochs=300, lr=3e-3))
     batch = {
         "observations": np.eye(16, dtype=np.float32)[:12].reshape(2, 6, 16),
         "actions": np.zeros((2, 5), dtype=np.int64),
@@ -77,15 +80,16 @@ def test_the_critic_learns_the_return_of_the_steps_taken_and_no_others():
         "terminated": np.array([False, True]),
     }
 
-    run.workers.learn(PPOTrainer.update, batch)
+    run.workers.learn(PPOTrainer.update, [batch])
 
-    networks = run.trainer.networks
-    values = networks.predict(networks.rows(torch.eye(16)[[0, 1, 2, 3, 4, 6, 7]]))[1, 0]
+    values = run.trainer.networks({"obs": torch.eye(16)[[0, 1, 2, 3, 4, 6, 7]]})[
+        "vf_preds"
+    ].detach()
     np.testing.assert_allclose(values, [1 / 16, 1 / 8, 1 / 4, 1 / 2, 1, 1.5, 1], atol=0.02)
 
 
 def test_a_truncated_episode_is_worth_what_would_have_followed():
-    run = PlainRun(problem(gamma=0.5, epochs=100, learning_rate=3e-3))
+    run = PlainRun(problem(gamma=0.5, epochs=100, lr=3e-3))
     # Three one-step episodes. The first is cut off in the state in which the second earns 4.
     shown = np.array([[0, 1], [1, 2], [3, 1]]).repeat([1, 5], axis=1)
     batch = {
@@ -97,30 +101,31 @@ def test_a_truncated_episode_is_worth_what_would_have_followed():
     }
 
     for _ in range(4):
-        run.workers.learn(PPOTrainer.update, batch)
+        run.workers.learn(PPOTrainer.update, [batch])
 
-    networks = run.trainer.networks
-    values = networks.predict(networks.rows(torch.eye(16)[[0, 1, 3]]))[1, 0]
+    values = run.trainer.networks({"obs": torch.eye(16)[[0, 1, 3]]})["vf_preds"].detach()
     np.testing.assert_allclose(values, [1 + 0.5 * 4, 4, 1], atol=0.1)
 
 
 @pytest.mark.parametrize("look", ["millimetres", "depth"])
 @pytest.mark.parametrize("name", ["ppo", "ppo-rnd"])
 def test_the_old_policy_is_the_one_that_acted(tmp_path, monkeypatch, name, look):
-    run = PlainRun(problem(name, corridor_section(tmp_path, look=look), learning_rate=0.03))
-    tables, improve = [], run.trainer._improve
-    monkeypatch.setattr(run.trainer, "_improve", lambda r, t: tables.append(t) or improve(r, t))
+    run = PlainRun(problem(name, corridor_section(tmp_path, look=look), lr=0.03))
+    seen, descend = [], run.trainer.descend
+    monkeypatch.setattr(
+        run.trainer, "descend", lambda *given: seen.append(given[1]) or descend(*given)
+    )
 
     for _ in range(3):
         acted = PPOPolicy.restore(copy.deepcopy(run.workers.snapshot()))
         [batch] = run.workers.sample([RolloutRequest(PPOCollector.explore, count=6)])
-        run.workers.learn(PPOTrainer.update, batch)
+        run.workers.learn(PPOTrainer.update, [batch])
 
         taken = np.nonzero(np.arange(8) < batch["lengths"][:, None])
         with torch.no_grad():
             probs = acted(torch.tensor(batch["observations"][taken]), {})[0].softmax(dim=1)
         expected = probs[np.arange(len(probs)), batch["actions"][taken]]
-        np.testing.assert_allclose(Targets.of(tables[-1]).old_probabilities, expected, rtol=1e-4)
+        np.testing.assert_allclose(seen[-1]["action_logp"].exp(), expected, rtol=1e-4)
     assert acted.gain.any()
 
 
@@ -132,7 +137,7 @@ def test_the_bonus_draws_the_policy_to_the_action_with_novel_outcomes():
             observations[actions == 3, 1] = np.random.default_rng(seed).normal(size=(20, 8))
             batch = {"observations": observations, "actions": actions[:, None]}
             unpaid = {"rewards": np.zeros((200, 1), np.float32), "lengths": np.ones(200, int)}
-            run.workers.learn(PPOTrainer.update, batch | unpaid | {"terminated": actions < 0})
+            run.workers.learn(PPOTrainer.update, [batch | unpaid | {"terminated": actions < 0}])
         return run.trainer.policy(torch.zeros(1, 8), {})[0].softmax(dim=1)[0, 3]
 
     assert chance_of_the_novel_action(100) > 1.3 * chance_of_the_novel_action(0)
@@ -200,7 +205,7 @@ def test_an_update_stays_on_its_device(env):
 
     losses = PlainRun(settings, device="meta").trainer.learn(batch)
 
-    assert "novelty" in losses and all(loss.is_meta for loss in losses.values())
+    assert "loss/novelty" in losses and all(loss.is_meta for loss in losses.values())
 
 
 def test_two_ranks_take_the_steps_that_one_would():
@@ -211,22 +216,23 @@ def test_two_ranks_take_the_steps_that_one_would():
 
     def learn(rank):
         def average(tensors):
-            posted[rank] = tensors[0].clone()
+            posted[rank] = [tensor.clone() for tensor in tensors]
             barrier.wait()
-            tensors[0].copy_((posted[0] + posted[1]) / 2)
+            for tensor, first, second in zip(tensors, posted[0], posted[1], strict=True):
+                tensor.copy_((first + second) / 2)
             barrier.wait()
 
         trainer = ranks[rank].trainer
         trainer.rank, trainer.ranks, trainer.average = rank, 2, average
         trainer.learn(batch)
-        return trainer.networks.adam.weights
+        return flat_weights(trainer)
 
     with ThreadPoolExecutor(2) as pool:
         first, second = pool.map(learn, range(2))
     alone.trainer.learn(batch)
 
-    assert torch.equal(first, second) and not torch.equal(posted[0], posted[1])
-    torch.testing.assert_close(first, alone.trainer.networks.adam.weights)
+    assert torch.equal(first, second) and not torch.equal(posted[0][0], posted[1][0])
+    torch.testing.assert_close(first, flat_weights(alone.trainer))
 
 
 def test_the_estimate_counts_pretraining_and_covers_the_checkpoint():
@@ -235,7 +241,7 @@ def test_the_estimate_counts_pretraining_and_covers_the_checkpoint():
     costs = [run.method.estimate(run.workers, Stop(episodes=10)) for run in (short, long)]
 
     assert costs[1].seconds > 1000 * costs[0].seconds > 0
-    assert costs[0].checkpoint_bytes > 3 * short.trainer.networks.adam.weights.nbytes
+    assert costs[0].checkpoint_bytes > 3 * flat_weights(short.trainer).nbytes
 
 
 @pytest.mark.parametrize("pixels", [False, True], ids=["numbers", "pixels"])

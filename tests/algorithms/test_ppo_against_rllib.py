@@ -44,8 +44,8 @@ def rllib_config(seed):
             train_batch_size_per_learner=ours.batch_episodes * HORIZON,
             minibatch_size=ours.minibatch,
             num_epochs=ours.epochs,
-            lr=ours.learning_rate,
-            grad_clip=ours.gradient_clip,
+            lr=ours.lr,
+            grad_clip=ours.grad_clip,
             clip_param=ours.clip,
             gamma=ours.gamma,
             lambda_=ours.gae_lambda,
@@ -104,15 +104,16 @@ def test_our_update_is_rllibs_on_the_same_weights_and_episodes():
     }
     trainer = PlainRun(our_problem(0, minibatch=1000, epochs=epochs)).trainer
     before = rllib_weights(module)
-    networks = [network for layer in trainer.networks._heads.layers for network in layer]
-    ours = [mine[: len(theirs)] for mine, theirs in zip(networks, before, strict=True)]
-    for mine, theirs in zip(ours, before, strict=True):
-        mine[:] = theirs
+    pairs = zip(trainer.policy.layers, trainer.networks.critic, strict=True)
+    layers = [layer for pair in pairs for layer in pair]
+    for layer, theirs in zip(layers, map(torch.tensor, before), strict=True):
+        layer.load_state_dict({"weight": theirs[:, :-1], "bias": theirs[:, -1]})
     ignore_padding(learner)
 
-    trainer.update(batch)
+    trainer.update([batch])
     learner.update(episodes=episodes, num_epochs=epochs, minibatch_size=100 * (HORIZON + 1))
 
+    ours = [torch.column_stack([layer.weight, layer.bias]).detach().numpy() for layer in layers]
     for mine, theirs, start in zip(ours, rllib_weights(module), before, strict=True):
         gap = np.linalg.norm(mine - theirs) / np.linalg.norm(theirs - start)
         assert gap < 1e-3
@@ -130,7 +131,7 @@ def test_our_learning_curve_is_rllibs(ray_cluster):
         return abs(ours.mean() - theirs.mean()) < 2.5 * error
 
     theirs = means(rllib_curve, RLLIB_SEEDS)
-    halved = our_problem(0).algo.learning_rate / 2
+    halved = our_problem(0).algo.lr / 2
 
     assert matches(means(our_curve, OUR_SEEDS))
-    assert not matches(means(our_curve, OUR_SEEDS, learning_rate=halved))
+    assert not matches(means(our_curve, OUR_SEEDS, lr=halved))

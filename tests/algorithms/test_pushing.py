@@ -152,7 +152,7 @@ def test_onnx_remembers_as_the_policy_does(tmp_path):
         actions.append(policy.act(images))
         assert np.allclose(action[0], actions[-1], atol=1e-4)
         state["earlier_latents"][0, 0, 3:] += 1
-        policy._stack = torch.tensor(state["earlier_latents"])
+        policy._memory["earlier_latents"] = torch.tensor(state["earlier_latents"])
 
     assert not np.allclose(actions[0], actions[1], atol=1e-3)
 

@@ -6,28 +6,28 @@ import torch
 
 from blockrl.algorithms.core.plain import PlainRun
 from blockrl.algorithms.core.problem import resolve_problem
-from blockrl.algorithms.core.stacking import in_lockstep, together
-from blockrl.algorithms.discrete import descent
+from blockrl.algorithms.core.updates import stacks
+from blockrl.algorithms.core.updates.lockstep import in_lockstep, together
 
 POINTS = {
     "ppo-rnd": [
-        {"bonus": 100, "entropy": 0},
-        {"bonus": 0, "learning_rate": 0.01, "gradient_clip": 5},
-        {"bonus": 500, "clip": 0.3, "value_weight": 2, "epochs": 70},
+        {"bonus": 100, "entropy": 0, "minibatch": 8},
+        {"bonus": 0, "lr": 0.01, "grad_clip": 5, "minibatch": 8},
+        {"bonus": 500, "clip": 0.3, "value_weight": 2, "epochs": 7, "minibatch": 8},
         {"hidden": 8},
     ],
     "tasid": [
-        {"n_d": 300, "max_transitions": None, "batch_size": 32, "epochs": 9},
+        {"n_d": 300, "max_transitions": None, "batch_size": 32, "epochs": 9, "grad_clip": 9},
         {"n_d": 100, "max_transitions": None, "batch_size": 32, "lr": 0.02, "grad_clip": 0.1},
-        {"n_d": 200, "max_transitions": None, "batch_size": 32, "epochs": 5},
+        {"n_d": 200, "max_transitions": None, "batch_size": 32, "epochs": 5, "grad_clip": 1},
         {"n_d": 40},
     ],
 }
 
 
 def runs(algo):
-    sections = [{"name": algo, **point} for point in POINTS[algo]]
-    lock = {"name": "lock", "horizon": 9}
+    sections = [{"name": algo, "compile": True, **point} for point in POINTS[algo]]
+    lock = {"name": "lock", "horizon": 4}
     return [
         PlainRun(resolve_problem(section, lock, preset="smoke", seed=seed))
         for seed, section in enumerate(sections)
@@ -35,11 +35,11 @@ def runs(algo):
 
 
 @pytest.mark.parametrize("algo", POINTS)
-def test_unlike_trials_share_their_steps_and_end_on_the_same_bits(algo, monkeypatch):
-    alone, stacked, sizes, take_steps = runs(algo), runs(algo), set(), descent._take_steps
+def test_unlike_trials_share_their_steps_and_end_on_the_same_bits(algo, any_compiler, monkeypatch):
+    alone, stacked, sizes, take_steps = runs(algo), runs(algo), set(), stacks._take_steps
     scores = [run.finish() for run in alone]
     monkeypatch.setattr(
-        descent, "_take_steps", lambda jobs, *rest: sizes.add(len(jobs)) or take_steps(jobs, *rest)
+        stacks, "_take_steps", lambda jobs, *rest: sizes.add(len(jobs)) or take_steps(jobs, *rest)
     )
 
     assert in_lockstep([run.finish for run in stacked]) == scores

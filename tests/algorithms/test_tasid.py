@@ -14,9 +14,8 @@ from onnxruntime import InferenceSession
 from blockrl.algorithms.core.plain import PlainRun
 from blockrl.algorithms.core.policy import Snapshot
 from blockrl.algorithms.core.problem import resolve_problem
-from blockrl.algorithms.discrete.collector import play
+from blockrl.algorithms.discrete.collector import follow
 from blockrl.algorithms.tasid.collector import TASIDCollector
-from blockrl.algorithms.tasid.losses import inverse_loss
 from blockrl.algorithms.tasid.policy import TASIDPolicy
 from blockrl.algorithms.tasid.trainer import TASIDTrainer
 from blockrl.envs.errors import InputError
@@ -80,7 +79,7 @@ def share_decoded(run):
         right.append(memory["state"].numpy() == task.true_states(episodes))
         return scores.argmax(dim=1).numpy()
 
-    list(play(policy, episodes, choose))
+    list(follow(policy, episodes, choose))
     return np.all(right, axis=0).mean()
 
 
@@ -207,7 +206,7 @@ def test_the_graph_acts_alike_on_episodes_at_different_steps(
     for step in range(policy.horizon):
         observations = task.emit(step, rng.integers(task.task_spec.simulator.states, size=6), rng)
         inputs.append([torch.from_numpy(observations), *memory.values()])
-        actions, memory = policy.decide(torch.from_numpy(policy.preprocessor(observations)), memory)
+        actions, memory = policy.step(torch.from_numpy(policy.preprocessor(observations)), memory)
         outputs.append([actions, *memory.values()])
 
     batch = list(map(torch.cat, zip(*inputs, strict=True)))
@@ -223,43 +222,16 @@ def test_the_graph_acts_alike_on_episodes_at_different_steps(
 
 
 @pytest.mark.parametrize("env", ["lock", "lava"])
-def test_the_update_loop_stays_on_its_device(env):
+def test_the_update_loop_stays_on_its_device(env, monkeypatch):
     trainer = PlainRun(problem({"name": env, "horizon": 2}, "paper"), device="meta").trainer
-    model = trainer.policy.new_classifier(trainer.policy.actions, 2).to("meta")
-    inputs = torch.zeros(40, *model[0].weight.shape, dtype=torch.uint8, device="meta")
-    labels = torch.zeros(40, dtype=torch.int64, device="meta")
+    *sides, channels = trainer.policy.preprocessor.shape
+    pairs = np.zeros((40, *sides, 2 * channels), trainer.policy.preprocessor.dtype)
+    transitions = {"pairs": pairs, "actions": np.zeros(40, int), "states": np.zeros(40, int)}
+    monkeypatch.setattr("blockrl.algorithms.tasid.trainer._mean_loss", lambda *_: 1.0)
 
-    if env == "lock":
-        trainer.by_hand(model, inputs, labels, np.arange(40))()
-    else:
-        trainer.by_autograd(model, loss_of(model, inputs, labels), np.arange(40))()
-    trainer.policy.inverse_models.store(1, model)
-    assert trainer.updates and all(parameter.is_meta for parameter in model.parameters())
+    metrics = trainer.fit_inverse_model(0, 1, [transitions], None)
 
-
-def loss_of(model, inputs, labels):
-    return lambda rows: inverse_loss(model(inputs[rows]), labels[rows])
-
-
-@pytest.mark.parametrize("preset", ["paper", "cpu"])
-def test_epochs_by_hand_are_autograds(preset):
-    trainer = PlainRun(problem({"name": "lock", "horizon": 2}, preset, batch_size=32)).trainer
-    torch.manual_seed(0)
-    ours = trainer.policy.new_classifier(trainer.policy.actions, 2)
-    ours[0].weight.fill_(3)
-    theirs, rows = copy.deepcopy(ours), np.arange(5, 90)
-    data = torch.randn(90, *ours[0].weight.shape), torch.randint(trainer.policy.actions, (90,))
-    epochs = (
-        trainer.by_hand(ours, *data, rows),
-        trainer.by_autograd(theirs, loss_of(theirs, *data), rows),
-    )
-
-    for epoch in epochs:
-        trainer.rng = np.random.default_rng(0)
-        epoch()
-        epoch()
-
-    torch.testing.assert_close(ours.state_dict(), theirs.state_dict(), atol=2e-5, rtol=0)
+    assert trainer.updates == metrics["fit/epochs"] == trainer.settings.patience
 
 
 def test_the_estimate_gives_the_bytes_that_a_run_holds():

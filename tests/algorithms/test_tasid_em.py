@@ -161,8 +161,9 @@ def test_the_policy_holds_the_beliefs_that_the_fit_computes(emission):
 
     memory = policy.blank_memory(16)
     for step in range(8):
-        scores, changes = policy.forward(torch.tensor(buffer["observations"][:, step]), memory)
-        memory = policy.remember(memory, changes, torch.tensor(buffer["actions"][:, step]))
+        seen, taken = torch.tensor(buffer["observations"][:, step]), buffer["actions"][:, step]
+        scores = policy.forward(seen, memory)[0]
+        memory = policy.step(seen, memory, lambda *_, taken=taken: taken)[1]
 
         torch.testing.assert_close(memory["belief"], expected[step], atol=1e-4, rtol=0)
         torch.testing.assert_close(scores, expected[step] @ policy.q[step], atol=1e-3, rtol=0)
@@ -192,7 +193,7 @@ def test_a_fit_stays_on_its_device(emission):
     )
     data, _, _ = on_meta.standardised()
 
-    contest = Contest(settings.algo, data, None, None, on_meta.optimize, images=False)
+    contest = Contest(settings.algo, data, None, None, on_meta, images=False)
 
     model = contest.fit(emission).fit.model
 

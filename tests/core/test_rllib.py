@@ -2,7 +2,6 @@
 
 import numpy as np
 import pytest
-import torch
 from ray import tune
 
 import blockrl
@@ -56,9 +55,7 @@ def test_rllibs_own_checkpoint_resumes_bit_for_bit(tmp_path):
 
     assert results[0]["env_steps"] == results[1]["num_env_steps_sampled_lifetime"] > 0
     assert same(first.workers.snapshot().weights, second.workers.snapshot().weights)
-    frames = torch.zeros(5, 48, 48, 3, dtype=torch.uint8)
-    outputs = first.get_module().forward_inference({"observation": frames, "desired_goal": frames})
-    assert outputs["action"].shape == (5, 3)
+    assert same(second.workers.snapshot().weights, second.env_runner.module.get_state()["weights"])
 
 
 def test_plain_tune_runs_a_grid_to_the_methods_own_end(tmp_path):
@@ -86,11 +83,10 @@ def test_settings_that_share_a_name_with_rllibs_are_ours():
 @pytest.mark.parametrize(
     ("config", "key", "hint"),
     [
-        (PPOConfig, "lr", ""),
         (PPOConfig, "entropy_coeff", "'entropy'"),
         (PPOConfig, "train_batch_size", ""),
         (PPOConfig, "num_epochs", "'epochs'"),
-        (PASFConfig, "gamma", ""),
+        (PASFConfig, "grad_clip", ""),
         (PASFConfig, "alpha_mdd", "'alpha_mmd'"),
     ],
 )

@@ -2,6 +2,7 @@
 
 import importlib
 import inspect
+import os
 import re
 from functools import reduce
 from pathlib import Path
@@ -50,9 +51,7 @@ def test_ray_still_has_each_private_name(name):
 
 def test_no_other_file_uses_them():
     parts = {part for name in private.NAMES for part in re.split(r"[:.]", name) if part[0] == "_"}
-    pattern = "|".join(
-        [r"ray\._private", *(rf"\b{part}\b" for part in parts - {"_storage", "_private"})]
-    )
+    pattern = "|".join([r"ray\._private", *(rf"\b{part}\b" for part in parts - {"_private"})])
     files = [f for top in ("algorithms", "envs", "platform") for f in (ROOT / top).rglob("*.py")]
 
     assert [file.name for file in files if re.search(pattern, file.read_text())] == ["private.py"]
@@ -110,16 +109,17 @@ def test_callbacks_are_called_and_can_add_to_a_result(ray_cluster, tmp_path):
     assert result["doubled"] == 2 * result["episodes"] and heard == [4, score["return"], "loaded"]
 
 
-class EpisodeListener(RLlibCallback):
-    def on_episode_end(self, **_):
+class EnvListener(RLlibCallback):
+    def on_environment_created(self, **_):
         raise AssertionError
 
 
 @pytest.mark.parametrize(
     ("change", "words"),
     [
-        (lambda c: c.callbacks(EpisodeListener), "never calls EpisodeListener.on_episode_end"),
-        (lambda c: c.callbacks(on_episode_step=print), "'callbacks_on_episode_step'"),
+        (lambda c: c.callbacks(EnvListener), "never calls EnvListener.on_environment_created"),
+        (lambda c: c.callbacks(on_environment_created=print), "'callbacks_on_environment_created'"),
+        (lambda c: c.learners(learner_class=dict), "get_default_learner_class"),
         (lambda c: c.evaluation(evaluation_interval=2), "'evaluation_interval'"),
         (lambda c: c.env_runners(num_envs_per_env_runner=8), "`instances`"),
         (lambda c: c.env_runners(env_to_module_connector=print), "Wrap the environment"),
@@ -139,7 +139,7 @@ def test_an_option_that_would_be_ignored_is_refused(change, words):
 def test_trials_leave_a_policy_and_a_score_even_if_tune_ends_them(ray_cluster, tmp_path):
     results = tune.Tuner(
         PPO,
-        param_space=small_ppo(learning_rate=tune.grid_search([1e-3, 1e-2])),
+        param_space=small_ppo(lr=tune.grid_search([1e-3, 1e-2])),
         tune_config=tune.TuneConfig(metric=RETURN, mode="max"),
         run_config=run_config(tmp_path, stop={"training_iteration": 2}),
     ).fit()
@@ -149,9 +149,7 @@ def test_trials_leave_a_policy_and_a_score_even_if_tune_ends_them(ray_cluster, t
     assert run.summary["score"]["return"] == best.metrics["score/return"] and len(run.progress) == 2
     assert blockrl.load_policy(best.path).horizon == 4
     frame = blockrl.load_runs(tmp_path)
-    assert (
-        frame["algo.learning_rate"][frame["score.return"].idxmax()] == best.config["learning_rate"]
-    )
+    assert frame["algo.lr"][frame["score.return"].idxmax()] == best.config["lr"]
     assert set(frame["stop.iterations"]) == {2}
     assert [row["Seeds"] for row in blocks(tmp_path)["Combination lock, results"].rows] == [1, 1]
 
@@ -179,13 +177,11 @@ def test_a_failed_experiment_is_restored_to_the_same_weights(ray_cluster, tmp_pa
 
 def test_pbt_gives_a_stuck_trial_the_better_ones_weights_and_rate(ray_cluster, tmp_path):
     config = PPOConfig().environment("lock", env_config={"horizon": 2})
-    config.training(
-        stop={"iterations": 4}, eval_episodes=200, learning_rate=tune.grid_search([3e-3, 1e-9])
-    )
+    config.training(stop={"iterations": 4}, eval_episodes=200, lr=tune.grid_search([3e-3, 1e-9]))
     pbt = PopulationBasedTraining(
         "training_iteration",
         perturbation_interval=2,
-        hyperparam_mutations={"learning_rate": tune.loguniform(1e-3, 1e-2)},
+        hyperparam_mutations={"lr": tune.loguniform(1e-3, 1e-2)},
         resample_probability=0,
         quantile_fraction=0.5,
         synch=True,
@@ -199,5 +195,25 @@ def test_pbt_gives_a_stuck_trial_the_better_ones_weights_and_rate(ray_cluster, t
     curves = [blockrl.load_run(result.path).progress["score/return"] for result in (good, stuck)]
     assert curves[0][:2].tolist() == curves[1][:2].tolist() and len(curves[1]) == 4
     assert weights(Path(good.path) / "run") != weights(Path(stuck.path) / "run")
-    (rate,) = blockrl.load_runs(stuck.path)["algo.learning_rate"]
+    (rate,) = blockrl.load_runs(stuck.path)["algo.lr"]
     assert rate in (pytest.approx(2.4e-3), pytest.approx(3.6e-3))
+
+
+def test_trials_that_reuse_an_actor_end_as_each_would_alone(ray_cluster, tmp_path):
+    config = small_ppo(lr=tune.grid_search([1e-2, 3e-4])).callbacks(on_train_result=note_process)
+    tuning = tune.TuneConfig(reuse_actors=True, max_concurrent_trials=1)
+
+    other, usual = tune.Tuner(
+        PPO, param_space=config, tune_config=tuning, run_config=run_config(tmp_path)
+    ).fit()
+
+    assert other.metrics["process"] == usual.metrics["process"]
+    assert (
+        weights(Path(usual.path) / "run") == unbroken("ppo")[0] != weights(Path(other.path) / "run")
+    )
+    assert usual.metrics["training_iteration"] == 4
+    assert blockrl.load_runs(tmp_path)["algo.lr"].sort_values().tolist() == [3e-4, 1e-2]
+
+
+def note_process(result, **_):
+    result["process"] = os.getpid()

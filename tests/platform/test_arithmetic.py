@@ -5,30 +5,43 @@ import json
 import pytest
 
 from blockrl.algorithms.core.arithmetic import Arithmetic
+from blockrl.algorithms.core.updates import compiler
 from tests.runs import summary, weights, words
 
 pytestmark = pytest.mark.usefixtures("ray_cluster")
 
 
-def test_a_run_that_began_without_the_kernels_goes_on_without_them(cli, monkeypatch, tmp_path):
-    monkeypatch.setenv("BLOCKRL_KERNELS", "0")
-    for name, iterations in (("unbroken", 2), ("resumed", 1)):
-        cli("train", *words("pasf", {"stop.iterations": iterations}), "--out", name)
-    monkeypatch.delenv("BLOCKRL_KERNELS")
+def compiling(iterations):
+    return words("ppo", {"stop.iterations": iterations, "algo.compile": True, "algo.minibatch": 4})
+
+
+def test_a_run_that_began_without_a_compiler_says_so_and_goes_on_without_one(
+    cli, any_compiler, monkeypatch, tmp_path
+):
+    with monkeypatch.context() as patch:
+        patch.setattr(compiler, "has_compiler", lambda: False)
+        unbroken = cli("train", *compiling(2), "--out", "unbroken")
+        cli("train", *compiling(1), "--out", "resumed")
 
     result = cli("resume", "resumed", "stop.iterations=2")
 
+    assert unbroken.err.count("run eagerly, since there is no C++ compiler") == 1
     assert result.status == 0 and "bit for bit" not in result.err
     assert weights(tmp_path / "resumed") == weights(tmp_path / "unbroken")
 
 
-def test_a_run_that_has_lost_its_compiler_says_so(cli, monkeypatch):
-    cli("train", *words("pasf", {"stop.iterations": 1}), "--out", "run")
-    monkeypatch.setenv("CC", "no-such-compiler")
+def test_a_run_stores_what_it_compiled_and_says_if_it_loses_its_compiler(
+    cli, any_compiler, monkeypatch, tmp_path
+):
+    cli("train", *compiling(1), "--out", "run")
+    assert summary(tmp_path / "run")["arithmetic"]["compiled"] == {"default_policy": True}
+    monkeypatch.setattr(compiler, "has_compiler", lambda: False)
 
     result = cli("resume", "run", "stop.iterations=2")
 
-    assert result.status == 0 and "used the C kernels, and here there is no compiler" in result.err
+    assert (
+        result.status == 0 and "compiled its updates, and here there is no compiler" in result.err
+    )
 
 
 def test_a_run_that_moves_to_another_processor_names_both(cli, tmp_path):

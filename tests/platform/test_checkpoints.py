@@ -25,7 +25,7 @@ def save(run, iteration, state=None):
     """Save a state whose buffer every checkpoint shares, through a learner with no Ray."""
     state = state or {"buffer": FRAMES, "weights": np.full(3, iteration)}
     trainer = SimpleNamespace(state_dict=lambda: state)
-    learner = SimpleNamespace(_started=lambda: trainer)
+    learner = SimpleNamespace(trainer=trainer)
     learners = SimpleNamespace(first=lambda method, *arguments: method(learner, *arguments))
     save_checkpoint(run, learners, iteration, {"progress": {"iteration": iteration}}, keep=2)
 

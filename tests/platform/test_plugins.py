@@ -93,7 +93,7 @@ def test_the_conformance_test_finds_a_fault(old, new, fault):
     ],
 )
 def test_an_example_gets_every_command_outside_the_checkout(
-    example, term, cli, ray_cluster, tmp_path, forget
+    example, term, cli, ray_cluster, tmp_path, forget, monkeypatch
 ):
     spec = shutil.copytree(ROOT / "examples" / example, tmp_path / "mine") / "spec.yaml"
     remote = ["resources.runners=1", "resources.learners=1"]
@@ -115,12 +115,12 @@ def test_an_example_gets_every_command_outside_the_checkout(
     assert run.read_progress()[f"loss/{term}"].gt(0).all()
     algo = {**run.read_spec().problem.algo.model_dump(include={"name"}), "diagnostics_every": 0}
     assert algo["name"] in Path("report.html").read_text(encoding="utf-8")
+    monkeypatch.chdir(spec.parent)
     assert "algo.diagnostics_every" in cli("list", algo["name"]).out
     plugin.check_method(algo, plugin.DOTS)
 
 
-def test_a_further_loss_term_changes_the_weights_unless_it_weighs_nothing(monkeypatch):
-    monkeypatch.setenv("BLOCKRL_KERNELS", "0")  # With a further term, torch trains the VAE.
+def test_a_further_loss_term_changes_the_weights_unless_it_weighs_nothing():
     shutil.copy(ROOT / "examples/own_loss/smooth_pasf.py", ".")
 
     def trained(**algo):

@@ -283,7 +283,7 @@ def test_a_run_is_reopened_without_the_bulk_of_its_checkpoint_and_keeps_it(bucke
 
 
 def test_a_search_is_extended_and_watched_on_s3(bucket, cli, tmp_path):
-    search = ["algo.learning_rate={low: 1e-4, high: 1e-2}", "sweep.search=optuna", "sweep.trials=4"]
+    search = ["algo.lr={low: 1e-4, high: 1e-2}", "sweep.search=optuna", "sweep.trials=4"]
     command = ["sweep", *words("ppo"), *search, "sweep.max_concurrent=1", "--out", "s3://runs/s"]
 
     with Cluster(**bucket.env) as private:
@@ -291,4 +291,4 @@ def test_a_search_is_extended_and_watched_on_s3(bucket, cli, tmp_path):
 
     assert done.status == 0, done.output
     shown = cli("status", "s3://runs/s").out
-    assert "4 finished" in shown and "algo.learning_rate=" in shown and "left" not in shown
+    assert "4 finished" in shown and "algo.lr=" in shown and "left" not in shown

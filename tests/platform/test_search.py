@@ -104,7 +104,7 @@ def test_a_search_learns_from_the_seeds_mean_on_validation_domains_alone(tmp_pat
 
 
 def test_a_killed_search_goes_on_as_an_unbroken_one_does(ray_cluster, cli, tmp_path, monkeypatch):
-    search = ["algo.learning_rate={low: 1e-5, high: 0.03, log: true}", "sweep.search=optuna"]
+    search = ["algo.lr={low: 1e-5, high: 0.03, log: true}", "sweep.search=optuna"]
     command = ["sweep", *words("ppo", {"seed": [0, 1]}), *search, "sweep.trials=6", ONE_AT_A_TIME]
     env, out = {**ray_cluster.env, "RAY_ADDRESS": ray_cluster.address}, tmp_path / "killed"
     sweep = saboteur.start(env, tmp_path / "log", [*command, "--out", out])
@@ -114,7 +114,7 @@ def test_a_killed_search_goes_on_as_an_unbroken_one_does(ray_cluster, cli, tmp_p
     before, seen, relay = stamps(done := finished(out)), [], tuning._Relay.on_trial_result
 
     def spy(self, **given):
-        seen.append((given["trial"].config["algo.learning_rate"], given["result"]["score/return"]))
+        seen.append((given["trial"].config["algo.lr"], given["result"]["score/return"]))
         relay(self, **given)
 
     assert 7 <= len(done) < 12, (tmp_path / "log").read_text()
@@ -128,13 +128,13 @@ def test_a_killed_search_goes_on_as_an_unbroken_one_does(ray_cluster, cli, tmp_p
     )
     pd.testing.assert_frame_equal(killed, whole)
     assert len(whole) == 12 and stamps(done) == before
-    assert {rate for rate, _ in seen} == set(whole["algo.learning_rate"])
+    assert {rate for rate, _ in seen} == set(whole["algo.lr"])
     assert cli("resume", out, "sweep.trials=7").status == 0 and len(finished(out)) == 14
 
 
 def test_asha_stops_a_searchs_lagging_trials(ray_cluster, cli):
     search = [
-        "algo.learning_rate={low: 1e-7, high: 0.01, log: true}",
+        "algo.lr={low: 1e-7, high: 0.01, log: true}",
         "sweep.search=optuna",
         "sweep.trials=8",
     ]

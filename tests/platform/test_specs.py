@@ -289,3 +289,18 @@ def test_a_number_means_the_same_however_it_is_typed(number, form, point):
     overrides = parse_overrides([f"env.eta={form.format(number).replace('.', point)}"])
 
     assert resolve(spec_from_names("tasid", "lock", overrides)).problem.env.eta == number
+
+
+def test_a_spec_with_the_earlier_names_of_settings_opens(tmp_path):
+    (file := tmp_path / "spec.yaml").write_text(
+        "algo: {name: ppo, learning_rate: 0.02, gradient_clip: 3}\nenv: {name: lock}\n"
+    )
+
+    algo = resolve(spec_from_file(file, {"algo.grad_clip": 5})).problem.algo
+
+    assert (algo.lr, algo.grad_clip) == (0.02, 5)
+    assert (
+        resolve(spec_from_names("dbc", "reach", {"algo.discount": 0.5})).problem.algo.gamma == 0.5
+    )
+    with pytest.raises(InputError, match="both are given"):
+        resolve(spec_from_file(file, {"algo.lr": 0.1, "algo.learning_rate": 0.2}))

@@ -7,7 +7,10 @@ import tarfile
 import numpy as np
 import pytest
 import safetensors.numpy
+import torch
 
+from blockrl.algorithms.core.plain import PlainRun
+from blockrl.platform.runs.checkpoints import read_state
 from blockrl.platform.runs.files import FORMAT
 from blockrl.platform.runs.folder import RunFolder
 from tests.clusters import ROOT
@@ -67,3 +70,24 @@ def test_a_checkpoint_holds_the_policy_and_trains_on(cli, ray_cluster, sweep, al
     assert cli("resume", run, "stop.iterations=3").status == 0
     assert RunFolder(run).read_progress()["iteration"].tolist() == [1, 2, 3]
     assert weights(run) != first
+
+
+@pytest.mark.parametrize("sweep", [1, 2], indirect=True)
+def test_ppos_flat_state_goes_to_each_network_and_to_torchs_adam(sweep):
+    run = runs_in(sweep)["ppo-rnd"]
+    old, trainer = (
+        read_state(run / "checkpoint"),
+        PlainRun(RunFolder(run).read_spec().problem).trainer,
+    )
+
+    trainer.load_state_dict(old)
+
+    # The vector ends with the critic's last layer, which is padded to the actor's ten outputs.
+    flat, bias = old["networks"], trainer.networks.critic[-1].bias
+    at, kept = -9 * 57 - 1, trainer.optimizer.state[bias]
+    assert bias == flat["weights"][at] and kept["step"] == flat["steps"] > 0
+    expected = flat["moments"][:, at] * torch.tensor([0.1, 0.001])
+    torch.testing.assert_close(torch.cat([kept["exp_avg"], kept["exp_avg_sq"]]), expected)
+    assert trainer.novelty.fixed[-1].bias[-1] == old["novelty"]["fixed"][-1]
+    assert trainer.novelty.predictor[0].weight[0, 0] == old["novelty"]["predictor"]["weights"][0]
+    assert trainer.novelty.seen == old["novelty"]["seen"] > 0

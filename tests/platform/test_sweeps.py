@@ -168,7 +168,7 @@ def test_a_stack_that_cannot_be_is_refused(given, cause, cli):
 
 
 def test_asha_stops_a_lagging_trial_and_a_resume_leaves_it(cli):
-    settings = ["env.horizon=2", "stop.iterations=5", "algo.learning_rate=[3e-3, 1e-9]"]
+    settings = ["env.horizon=2", "stop.iterations=5", "algo.lr=[3e-3, 1e-9]"]
     asha = ["sweep.scheduler=asha", "sweep.grace=2", "sweep.reduction=2", ONE_AT_A_TIME]
 
     assert cli("sweep", "ppo", "lock", *settings, *asha, "--out", "sweep").status == 0

@@ -77,7 +77,7 @@ def test_the_verdict_is_on_the_screen_in_the_summary_and_in_the_report(cli, ray_
 
 
 def test_a_sweep_counts_the_trials_that_learned_nothing(cli, ray_cluster):
-    blind = {"algo.learning_rate": 1e-12, "env.horizon": 12, "seed": [0, 1]}
+    blind = {"algo.lr": 1e-12, "env.horizon": 12, "seed": [0, 1]}
 
     result = cli("sweep", *words("ppo", blind), "--out", "sweep")
 

@@ -1,8 +1,10 @@
 """Any method as an RLlib `Algorithm`."""
 
+import logging
 import math
 import time
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Callable
+from contextlib import ExitStack
 from dataclasses import asdict
 from functools import cache
 from pathlib import Path
@@ -10,14 +12,13 @@ from typing import Any, ClassVar
 from unittest.mock import patch
 
 from ray.rllib.algorithms.algorithm import Algorithm
-from ray.rllib.callbacks.callbacks import RLlibCallback
 from ray.rllib.callbacks.utils import make_callback
-from ray.rllib.core import DEFAULT_MODULE_ID
-from ray.rllib.utils import force_list
+from ray.rllib.core import COMPONENT_RL_MODULE, DEFAULT_MODULE_ID
 from ray.rllib.utils.metrics import (
     ENV_RUNNER_RESULTS,
     EPISODE_LEN_MEAN,
     EPISODE_RETURN_MEAN,
+    LEARNER_RESULTS,
     NUM_ENV_STEPS_SAMPLED_LIFETIME,
     NUM_EPISODES_LIFETIME,
 )
@@ -26,10 +27,11 @@ from blockrl.algorithms.core.method import Metrics, Score
 from blockrl.algorithms.core.rllib.config import MethodConfig
 from blockrl.algorithms.core.rllib.gpus import require_gpus
 from blockrl.algorithms.core.rllib.groups import Learners, Runners
-from blockrl.algorithms.core.rllib.learner import MethodLearner
 from blockrl.algorithms.core.rllib.local import start_unless_running
 from blockrl.algorithms.core.rllib.module import PolicyModule
-from blockrl.algorithms.core.rllib.private import InOrOutOfTune
+from blockrl.algorithms.core.rllib.options import watches_episodes
+from blockrl.algorithms.core.rllib.private import NoFolderOutsideTune
+from blockrl.algorithms.core.trainer import LearnerCall, Trainer
 from blockrl.algorithms.core.workers import Progress, Workers
 from blockrl.algorithms.registry import ALGORITHMS, find_algorithm
 from blockrl.envs.errors import InputError
@@ -39,10 +41,12 @@ from blockrl.envs.settings import ONE_ROBOT
 _PROGRESS, _SCORES, _HISTORY = "progress", "scores", "history"
 _TRIAL_FOLDER = "blockrl.platform.tune_trials:TrialFolder"
 """The one place where `algorithms` calls on `platform`, which alone knows a run's files."""
+_COMMON = ("lr", "gamma", "grad_clip")
+"""Settings that RLlib's hooks may read from the config."""
 _SCORE_GROUPS = ("score/", "distance/", "success/", "ler/")
 
 
-class MethodAlgorithm(InOrOutOfTune, Algorithm):
+class MethodAlgorithm(NoFolderOutsideTune, Algorithm):
     """Runs a method's `training_step` on RLlib's runners and learners.
 
     A result of `train()` holds the columns of `progress.csv` under their names, which
@@ -52,10 +56,16 @@ class MethodAlgorithm(InOrOutOfTune, Algorithm):
 
     config_class: ClassVar[type[MethodConfig]]
     config: MethodConfig
-    fills_scores = True
-    """Score the first and the last iteration, whatever the method's own schedule."""
+    standalone = True
+    """False under blockrl's commands, which need no further scores or metrics, and no `sample`."""
+    say: Callable[[str], None] = logging.getLogger("blockrl").warning
+    """Tells the user."""
     _folder: Any = None
     _failed = False
+
+    def __init__(self, config: Any = None, env: Any = None, **options: Any) -> None:
+        self.tune_storage = options.get("storage")
+        super().__init__(config, env, **options)
 
     @classmethod
     def get_default_config(cls) -> MethodConfig:
@@ -75,21 +85,22 @@ class MethodAlgorithm(InOrOutOfTune, Algorithm):
         self.config.observation_space, self.config.action_space = task_spec.spaces()
         # Other nodes may lack that folder, so workers get paths that are already absolute.
         self.config.env_config = problem.env.model_dump(exclude={"name"})
-        self.config.training(module_dir=problem.algo.module_dir)
+        common = {name: value for name, value in problem.algo if name in _COMMON}
+        self.config.training(module_dir=problem.algo.module_dir, **common)
         # Given a seed, RLlib reseeds the whole process and puts torch in a slow debugging mode.
         self.config.stream_seed, self.config.seed = problem.seed, None
-        # RLlib would call `on_algorithm_init` before there is anything to look at.
-        whole, self.config = self.config, self.config.copy(copy_frozen=False)
-        self.config.callbacks_class, self.config.callbacks_on_algorithm_init = RLlibCallback, None
         self.config.freeze()
-        with nullcontext() if self.config.num_env_runners else _storing_nothing():
+        with ExitStack() as patches:
+            patches.enter_context(patch.object(MethodConfig, "task_spec", task_spec))
+            # RLlib would call `on_algorithm_init` before there is anything to look at.
+            patches.enter_context(patch(f"{Algorithm.__module__}.make_callback"))
+            # It would put its config in the object store, whose loss to SIGTERM ends a driver.
+            if not self.config.num_env_runners:
+                patches.enter_context(patch("ray.put", lambda value: value))
             super().setup(self.config)
-        whole.freeze()
-        self.config, self.callbacks = whole, [made() for made in force_list(whole.callbacks_class)]
         self.method = find_algorithm(problem.algo.name).method()
-        self.learners = Learners(self.learner_group)
-        self.learners.all(MethodLearner.start, task_spec)
-        runners = Runners(self.env_runner_group)
+        self.learners = Learners(self.learner_group, lambda: self.workers.progress.env_steps)
+        runners = Runners(self.env_runner_group, by_reference=self.learner_group.is_remote)
         self.workers: Workers[Any, Any] = Workers(
             problem.algo, task_spec, problem.seed, problem.stop, runners, self.learners
         )
@@ -97,8 +108,9 @@ class MethodAlgorithm(InOrOutOfTune, Algorithm):
         self._scores: Metrics = {}
         self.history: list[Metrics] = []
         """In a Tune trial, the rows of `progress.csv`."""
-        if storage := self.trial_storage():
-            self._folder = load(_TRIAL_FOLDER)(self, *storage)
+        self.arithmetic = self.learners((), LearnerCall(Trainer.arithmetic))
+        self._folder = load(_TRIAL_FOLDER)(self) if self.tune_storage else None
+        self._sync_runners()
         self._call_back("on_algorithm_init")
 
     @property
@@ -110,6 +122,17 @@ class MethodAlgorithm(InOrOutOfTune, Algorithm):
         """Run one iteration of the method, unless it has nothing left to do."""
         if not self.workers.progress.finished:
             self.last_metrics = self.workers.iterate(self.method.training_step)
+        known, self.arithmetic = self.arithmetic, self.learners((), LearnerCall(Trainer.arithmetic))
+        for name, outcome in self.arithmetic.compiled.items():
+            if outcome is not True and outcome != known.compiled.get(name):
+                self.say(f"warning: The updates of {name} run eagerly, since {outcome}.")
+        if self.standalone:
+            self._sync_runners()
+            logged = self.learners.first(lambda learner: learner.metrics.reduce())
+            self.metrics.aggregate([logged], key=LEARNER_RESULTS)
+        if watches_episodes(self.config):
+            logs = self.env_runner_group.foreach_env_runner(lambda runner: runner.get_metrics())
+            self.metrics.aggregate(logs, key=ENV_RUNNER_RESULTS)
 
     def step(self) -> dict[str, Any]:
         """Return RLlib's result of an iteration, with the method's metrics."""
@@ -146,13 +169,22 @@ class MethodAlgorithm(InOrOutOfTune, Algorithm):
         """Leave a policy and a score, if Tune ends or pauses a trial, and stop the actors."""
         try:
             if self._folder and self.history and not self._failed:
-                self._folder.finish()
+                self._folder.end()
         finally:
             super().cleanup()
 
+    def reset(self, new_config: dict[str, Any], storage: Any = None) -> bool:
+        """End this trial, and begin another in the same actor, as `reuse_actors=True` asks."""
+        self.stop()
+        self.__dict__.clear()
+        type(self).__init__(self, new_config, storage=storage)
+        return True
+
     def get_module(self, module_id: str = DEFAULT_MODULE_ID) -> PolicyModule:
         """Return a copy of the current policy, as a module. Its `policy` has `reset` and `act`."""
-        module: PolicyModule = self.config.get_rl_module_spec().build()
+        if module_id != DEFAULT_MODULE_ID:
+            raise InputError(f"The policy is {DEFAULT_MODULE_ID!r}. Only the learner has others.")
+        module: PolicyModule = self.config.get_default_rl_module_spec().build()
         module.set_state(vars(self.workers.snapshot()))
         return module
 
@@ -171,10 +203,15 @@ class MethodAlgorithm(InOrOutOfTune, Algorithm):
             self.workers.progress = Progress(**state[_PROGRESS])
             self._scores, self.history = dict(state.get(_SCORES, {})), list(state.get(_HISTORY, []))
 
+    def _sync_runners(self) -> None:
+        """Send runners the weights that `sample` uses. Training sends its own with each request."""
+        state = {COMPONENT_RL_MODULE: {DEFAULT_MODULE_ID: vars(self.workers.snapshot())}}
+        self.env_runner_group.foreach_env_runner(lambda runner: runner.set_state(state))
+
     def _latest_scores(self) -> Metrics:
         scores = {k: v for k, v in self.last_metrics.items() if k.startswith(_SCORE_GROUPS)}
         fill = self.method.score_columns
-        if fill and self.fills_scores and not scores and (self.done or not self._scores):
+        if fill and self.standalone and not scores and (self.done or not self._scores):
             scores = fill(self.workers)
         if scores:
             self._scores = {**scores, "scored_iteration": self.workers.progress.iteration}
@@ -184,11 +221,6 @@ class MethodAlgorithm(InOrOutOfTune, Algorithm):
         functions = getattr(self.config, f"callbacks_{name}")
         arguments |= {"algorithm": self, "metrics_logger": self.metrics}
         make_callback(name, self.callbacks, functions, kwargs=arguments)
-
-
-def _storing_nothing() -> AbstractContextManager[Any]:
-    """RLlib stores its config for runners. Ray ends a driver whose objects a SIGTERM has lost."""
-    return patch("ray.put", lambda value: value)
 
 
 def algorithm_class(name: str, module_dir: Path | None = None) -> type[MethodAlgorithm]:

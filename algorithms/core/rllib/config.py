@@ -3,8 +3,10 @@
 import inspect
 from collections.abc import Callable
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any, ClassVar, Self
 
+from ray.exceptions import RayTaskError
 from ray.rllib.algorithms.algorithm_config import AlgorithmConfig
 from ray.rllib.core.rl_module.rl_module import RLModuleSpec
 
@@ -16,17 +18,17 @@ from blockrl.algorithms.core.rllib.options import refuse_ignored
 from blockrl.algorithms.core.rllib.private import (
     learners_joined_by,
     let_tune_start_ray_with,
-    stop_syncing_runners,
 )
 from blockrl.algorithms.core.rllib.registered import env_section
 from blockrl.algorithms.core.rllib.rendezvous import Rendezvous
 from blockrl.algorithms.core.rllib.runner import MethodRunner
-from blockrl.algorithms.core.settings import PresetName
+from blockrl.algorithms.core.settings import RENAMED, AlgoSettings, PresetName
 from blockrl.algorithms.plugins import import_plugins
 from blockrl.algorithms.registry import find_algorithm
 from blockrl.envs.errors import InputError, suggest
 
 _STOCK_KEYS = inspect.signature(AlgorithmConfig.training).parameters.keys()
+_RLLIBS_OWN = ("model", "optimizer", "learner_class")
 _OTHERS_KEYS = ("class", "trial_resources", "wandb", "mlflow")
 """What RLlib, Tune and its trackers put into a config themselves."""
 
@@ -44,6 +46,8 @@ class MethodConfig(AlgorithmConfig):
     method_name: ClassVar[str]
     plugin_dir: ClassVar[Path | None]
     algorithm: ClassVar[Callable[[], type]]
+    task_spec: ClassVar[Any] = None
+    """Set while an algorithm starts. It may be too large to copy with every config."""
 
     def __init__(self, algo_class: type | None = None) -> None:
         super().__init__(algo_class=algo_class or type(self).algorithm())
@@ -52,10 +56,9 @@ class MethodConfig(AlgorithmConfig):
         self.delay_between_env_runner_restarts_s = 0.0
         self.merge_env_runner_states = False
         self.broadcast_env_runner_states = False
-        stop_syncing_runners(self)
         self.log_sys_usage = False
         self.learner_threads = 1
-        self.cpu_kernels = True
+        self.may_compile = True
         self.stream_seed = 0
         self.working_dir = Path.cwd()
         self.preset: PresetName = "cpu"
@@ -86,16 +89,19 @@ class MethodConfig(AlgorithmConfig):
             stop: The budget, as in a spec. A result's `done` is true once it is spent.
             **settings: Keys of a spec's `algo` section.
         """
-        # RLlib calls this method with these two when it reads a dict.
-        super().training(**{k: settings.pop(k) for k in ("model", "optimizer") if k in settings})
-        fields = self._fields()
+        # RLlib calls this method with those when it reads a dict.
+        super().training(**{k: settings.pop(k) for k in _RLLIBS_OWN if k in settings})
+        fields, migrated = self._fields(), self._settings_class().migrated
+        settings = migrated(settings)
         if unknown := sorted(settings.keys() - fields):
             raise InputError(
                 f"{self.method_name} has no setting {unknown[0]!r}. {suggest(unknown[0], fields)}"
             )
         self.preset = preset or self.preset
         self.stop = self.stop if stop is None else stop
-        self.settings = {**self.settings, **settings}
+        self.settings = migrated(self.settings) | settings
+        # So that `config.gamma` reads as it does for RLlib's own algorithms.
+        self.__dict__.update({key: settings[key] for key in settings.keys() & _STOCK_KEYS})
         return self
 
     def problem(self) -> Problem:
@@ -117,11 +123,14 @@ class MethodConfig(AlgorithmConfig):
         """Refuse what would be ignored, and then make RLlib's own checks."""
         self._refuse_unread()
         if not self.in_evaluation:  # RLlib derives such a copy, and changes it itself.
-            refuse_ignored(self)
+            refuse_ignored(self, self._fields())
+        if not issubclass(self.learner_class, MethodLearner):
+            raise InputError("learner_class must extend config.get_default_learner_class().")
         super().validate()
 
     def update_from_dict(self, config_dict: dict[str, Any]) -> Self:
         """Take RLlib's keys, and the method's settings beside them."""
+        config_dict = self._settings_class().migrated(config_dict)
         ours = {key: config_dict[key] for key in self._fields() & config_dict.keys()}
         super().update_from_dict({k: v for k, v in config_dict.items() if k not in ours})
         return self.training(**ours)
@@ -134,20 +143,28 @@ class MethodConfig(AlgorithmConfig):
 
     def get_default_rl_module_spec(self) -> RLModuleSpec:
         """Return the module that holds the method's policy."""
-        return RLModuleSpec(PolicyModule, model_config={"method_name": self.method_name})
+        spaces = self.observation_space, self.action_space
+        return RLModuleSpec(PolicyModule, *spaces, model_config={"method_name": self.method_name})
 
     def get_default_learner_class(self) -> type[MethodLearner]:
-        """Return the learner that hosts the method's trainer."""
+        """Return the learner. A subclass, given as `learner_class`, changes what is trained."""
         return MethodLearner
 
     def build_learner_group(self, **options: Any) -> Any:
         """Start the learners, which open no port beyond their node's own address."""
-        with learners_joined_by(Rendezvous()):
-            return super().build_learner_group(**options)
+        # A learner makes its own modules. Of their spec it needs only what the task is like.
+        options["rl_module_spec"] = known = SimpleNamespace(task_spec=self.task_spec)
+        try:
+            with learners_joined_by(Rendezvous()):
+                return super().build_learner_group(**options)
+        except RayTaskError as error:
+            raise error.cause if isinstance(error.cause, InputError) else error from None
+        finally:
+            known.task_spec = None  # Or every checkpoint would hold it.
 
     def __setattr__(self, key: str, value: Any) -> None:
         # `config.lr = …` would otherwise set an attribute of RLlib's that nothing reads.
-        if "settings" in vars(self) and key in self._fields():
+        if "settings" in vars(self) and {key, RENAMED.get(key)} & self._fields():
             self.training(**{key: value})
         else:
             super().__setattr__(key, value)
@@ -160,7 +177,8 @@ class MethodConfig(AlgorithmConfig):
             unknown = (
                 not key.startswith("_") and not hasattr(plain, key) and key not in _OTHERS_KEYS
             )
-            if unknown or (public in _STOCK_KEYS and value != getattr(plain, key, value)):
+            stock = public in _STOCK_KEYS - {*fields, "learner_class"}
+            if unknown or (stock and value != getattr(plain, key, value)):
                 hint = suggest(public, fields)
                 raise InputError(f"{self.method_name} has no setting {public!r}. {hint}")
 
@@ -169,5 +187,8 @@ class MethodConfig(AlgorithmConfig):
         return {**found, **getattr(self, "settings", {}), "name": self.method_name}
 
     def _fields(self) -> set[str]:
+        return self._settings_class().model_fields.keys() - {"name"}
+
+    def _settings_class(self) -> type[AlgoSettings]:
         import_plugins(self._algo_section(), Path.cwd())
-        return find_algorithm(self.method_name).settings().model_fields.keys() - {"name"}
+        return find_algorithm(self.method_name).settings()

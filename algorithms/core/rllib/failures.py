@@ -14,7 +14,7 @@ class WorkerError(RuntimeError):
 
 
 class LearnerLostError(RuntimeError):
-    """A learner actor died, and its state with it."""
+    """A learner actor died with its state, or a node with episodes that it had yet to get."""
 
 
 @dataclass(frozen=True)
@@ -26,7 +26,7 @@ def guarded(work: Callable[[], Any], where: str) -> Any:
     """Return the result of `work`, or its error in a form that survives pickling."""
     try:
         return work()
-    except (InputError, DivergedError) as error:
+    except (InputError, DivergedError, LearnerLostError) as error:
         return _Failure(error)
     except Exception as error:
         summary = f"{type(error).__name__}: {error}"

@@ -9,12 +9,15 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
+import ray
 from ray import cloudpickle
+from ray.exceptions import RayActorError
 
 from blockrl.algorithms.core.collector import RolloutRequest
 from blockrl.algorithms.core.policy import Arrays, Snapshot
 from blockrl.algorithms.core.rllib.failures import LearnerLostError, WorkerError, guarded, unwrap
 from blockrl.algorithms.core.rllib.learner import MethodLearner
+from blockrl.algorithms.core.rllib.references import Reference
 from blockrl.algorithms.core.streams import Key
 from blockrl.algorithms.core.trainer import LearnerCall
 
@@ -26,19 +29,25 @@ _RESTART_WAIT_S = 300.0
 
 
 class Runners:
-    """Deals requests out to the rollout actors, and resends those of one that dies."""
+    """Deals requests out to the rollout actors, and resends those of one that dies.
 
-    def __init__(self, group: Any) -> None:
-        self._group = group
+    Args:
+        group: RLlib's.
+        by_reference: The learner is an actor, so frames need not come to the driver.
+    """
+
+    def __init__(self, group: Any, *, by_reference: bool) -> None:
+        self._group, self._by_reference = group, by_reference
 
     def __call__(
         self, snapshot: Snapshot, requests: Sequence[tuple[RolloutRequest, Key]]
     ) -> list[Arrays]:
         """Return the requests' results, in their order."""
         if not self._group.num_remote_env_runners():
-            local: list[Arrays] = self._group.local_env_runner.sample(snapshot, requests)
+            local: list[Arrays] = self._group.local_env_runner.serve(snapshot, requests)
             return local
         results: dict[int, Arrays] = {}
+        serve = partial(_serve, snapshot=snapshot, by_reference=self._by_reference)
         for _ in range(1 + _MAX_RESENDS):
             missing = [
                 (index, request) for index, request in enumerate(requests) if index not in results
@@ -46,11 +55,11 @@ class Runners:
             runners = self._healthy()[: len(missing)]
             shares = [dict(missing[rank :: len(runners)]) for rank in range(len(runners))]
             for answer in self._group.foreach_env_runner(
-                [partial(_sample, snapshot=snapshot, requests=share) for share in shares],
+                [partial(serve, requests=share) for share in shares],
                 remote_worker_ids=runners,
                 local_env_runner=False,
             ):
-                results.update(_opened(answer))
+                results.update(_received(*answer))
             if len(results) == len(requests):
                 return [results[index] for index in range(len(requests))]
         raise WorkerError(
@@ -69,14 +78,14 @@ class Runners:
 
 
 class Learners:
-    """Calls methods of `MethodLearner`."""
+    """Calls methods of `MethodLearner`, and tells it how many `env_steps` the run has taken."""
 
-    def __init__(self, group: Any) -> None:
-        self._group = group
+    def __init__(self, group: Any, env_steps: Callable[[], int]) -> None:
+        self._group, self._env_steps = group, env_steps
 
     def __call__(self, key: Key, call: LearnerCall[R]) -> R:
         """Make a call of the trainer on every rank, and return the first one's answer."""
-        answer: R = self.all(MethodLearner.call, key, call)
+        answer: R = self.all(MethodLearner.call, key, call, self._env_steps())
         return answer
 
     def all(
@@ -106,13 +115,41 @@ class Learners:
         return answers[0]
 
 
-def _sample(
-    runner: Any, snapshot: Snapshot, requests: dict[int, tuple[RolloutRequest, Key]]
-) -> bytes:
-    return _sealed(
-        lambda: dict(zip(requests, runner.sample(snapshot, list(requests.values())), strict=True)),
-        f"runner {runner.worker_index}",
-    )
+def _serve(
+    runner: Any,
+    snapshot: Snapshot,
+    requests: dict[int, tuple[RolloutRequest, Key]],
+    by_reference: bool,
+) -> tuple[bytes, Any]:
+    """Return the results by their numbers, and the runner itself if it has set arrays aside."""
+
+    def work() -> Any:
+        results = dict(zip(requests, runner.serve(snapshot, [*requests.values()]), strict=True))
+        for number, result in results.items():
+            if by_reference and (name := requests[number][0].by_reference):
+                runner.set_aside.append(result[name])
+                result[name] = Reference(len(runner.set_aside) - 1)
+        return results
+
+    runner.set_aside = []
+    answer = _sealed(work, f"runner {runner.worker_index}")
+    return answer, ray.get_runtime_context().current_actor if runner.set_aside else None
+
+
+def _received(answer: bytes, holder: Any) -> dict[int, Arrays]:
+    results: dict[int, Arrays] = _opened(answer)
+    if holder is not None:
+        # What a call returns belongs to the caller, and so outlives the runner.
+        receipt, arrays = holder.hand_over.options(num_returns=2).remote()
+        try:
+            if not ray.get(receipt):
+                return {}
+        except RayActorError:
+            return {}
+        for value in (value for result in results.values() for value in result.values()):
+            if isinstance(value, Reference):
+                value.stored = arrays
+    return results
 
 
 def _learn(learner: MethodLearner, call: Callable[[MethodLearner], Any]) -> bytes:

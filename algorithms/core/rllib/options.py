@@ -5,13 +5,11 @@ from typing import Any
 from ray.rllib.callbacks.callbacks import RLlibCallback
 from ray.rllib.utils import force_list
 
-from blockrl.algorithms.core.rllib.private import BOOKKEEPING
 from blockrl.envs.errors import InputError
 
 _HONOURED = {
-    *BOOKKEEPING,
     *("algo_class", "env", "env_config", "seed", "log_level", "log_sys_usage", "callbacks_class"),
-    *("learner_threads", "cpu_kernels"),
+    *("learner_threads", "may_compile", "_learner_class"),
     *("stream_seed", "working_dir", "preset", "stop", "settings"),
     *("placement_strategy", "num_cpus_for_main_process", "custom_resources_for_main_process"),
     *("extra_python_environs_for_driver", "extra_python_environs_for_worker"),
@@ -24,7 +22,15 @@ _HONOURED = {
     # The environment's own take their place, and RLlib fills the last in when it validates.
     *("observation_space", "action_space", "simple_optimizer"),
 }
+_ON_EPISODES = (
+    "on_episode_created",
+    "on_episode_start",
+    "on_episode_step",
+    "on_episode_end",
+    "on_sample_end",
+)
 _CALLED = (
+    *_ON_EPISODES,
     "on_algorithm_init",
     "on_train_result",
     "on_evaluate_start",
@@ -34,33 +40,48 @@ _CALLED = (
 )
 _INSTEAD = {
     "evaluat": "Every result holds the latest scores, and Algorithm.evaluate() takes a full one.",
-    "callbacks": f"Runners return arrays, not episodes. These are called: {', '.join(_CALLED)}.",
+    "callbacks": f"These are called: {', '.join(_CALLED)}.",
     "connector": "Wrap the environment instead.",
     "module": "Choose algo.encoder, or write a plug-in.",
     "model": "Choose algo.encoder, or write a plug-in.",
+    "compile": "Use training(compile=…).",
     "num_gpus": "Use learners(num_gpus_per_learner=…).",
     "num_envs": "For your own environment, set env_config's `instances`.",
 }
 
 
-def refuse_ignored(config: Any) -> None:
-    """Raise `InputError` for an option, or a callback, that would have no effect."""
-    hooks = {f"callbacks_{name}" for name in _CALLED}
+def watches_episodes(config: Any) -> bool:
+    """Return whether any callback would hear of episodes. They are written down only then."""
+    classes = force_list(config.callbacks_class)
+    return any(
+        getattr(config, f"callbacks_{name}") or any(_overrides(each, name) for each in classes)
+        for name in _ON_EPISODES
+    )
+
+
+def refuse_ignored(config: Any, settings: set[str]) -> None:
+    """Raise `InputError` for an option or a callback that would have no effect. `settings` have."""
+    honoured = _HONOURED | settings | {f"callbacks_{name}" for name in _CALLED}
     for key, default in vars(type(config)()).items():
         value = getattr(config, key)
         if key == "policies":  # A copy holds their specs in another form.
             value, default = list(value), list(default)
-        if key not in _HONOURED | hooks and _differs(value, default):
+        bookkeeping = key.startswith("_") and isinstance(value, bool)
+        if key not in honoured and not bookkeeping and _differs(value, default):
             hint = next((text for word, text in _INSTEAD.items() if word in key), "Leave it out.")
             name = key.removeprefix("_")
             raise InputError(f"{config.method_name} cannot honour RLlib's {name!r}. {hint}")
     for callbacks in force_list(config.callbacks_class):
         for name in (n for n in vars(RLlibCallback) if n.startswith("on_") and n not in _CALLED):
-            if getattr(callbacks, name, None) not in (None, getattr(RLlibCallback, name)):
+            if _overrides(callbacks, name):
                 raise InputError(
                     f"{config.method_name} never calls {callbacks.__name__}.{name}. "
                     f"{_INSTEAD['callbacks']}"
                 )
+
+
+def _overrides(callbacks: Any, name: str) -> bool:
+    return getattr(callbacks, name, None) not in (None, getattr(RLlibCallback, name))
 
 
 def _differs(value: Any, default: Any) -> bool:

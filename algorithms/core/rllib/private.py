@@ -21,45 +21,19 @@ NAMES = (
     "ray._raylet:persist_port",
     "ray.experimental.internal_kv:_internal_kv_get",
     "ray.rllib.algorithms.algorithm:Algorithm._setup_logdir",
-    "ray.rllib.algorithms.algorithm_config:AlgorithmConfig()._dont_auto_sync_env_runner_states",
-    "ray.rllib.algorithms.algorithm_config:AlgorithmConfig()._is_frozen",
     "ray.rllib.core.learner.learner_group:_get_backend_config",
-    "ray.rllib.core.learner.torch.torch_learner:TorchLearner._check_component",
-    "ray.rllib.core.learner.torch.torch_learner:TorchLearner._log_trainable_parameters",
-    "ray.rllib.core.learner.torch.torch_learner:TorchLearner._make_modules_ddp_if_necessary",
-    "ray.tune.registry:_global_registry.contains",
     "ray.tune.registry:_global_registry.get",
-    "ray.tune.trainable:Trainable()._storage",
     "ray.tune.tune:_ray_auto_init",
 )
-BOOKKEEPING = ("_is_frozen", "_is_atari", "_validate_config", "_use_msgpack_checkpoints")
-"""A config's attributes that are no options of a run."""
 
 
-class QuietLearner:
-    """Turns off what a `TorchLearner` does for a module with weights of its own."""
+class NoFolderOutsideTune:
+    """Outside Tune an `Algorithm` logs nothing, and RLlib would leave an empty folder at home."""
 
-    def wants(self: Any, component: str, components: Any, not_components: Any) -> bool:
-        """Return whether `get_state` was asked for this component."""
-        return bool(self._check_component(component, components, not_components))
-
-    def _make_modules_ddp_if_necessary(self) -> None:
-        """Wrap nothing: DDP suits one backward pass, so trainers average gradients themselves."""
-
-    def _log_trainable_parameters(self) -> None:
-        """Count nothing: the module has no weights before the trainer starts."""
-
-
-class InOrOutOfTune:
-    """What an `Algorithm` knows of the trial that it is."""
-
-    def trial_storage(self: Any) -> tuple[Any, str] | None:
-        """Return the file system and the path of its Tune trial, if it is one."""
-        return self._storage and (self._storage.storage_filesystem, self._storage.trial_fs_path)
+    tune_storage: Any = None
 
     def _setup_logdir(self: Any) -> None:
-        # Outside Tune nothing is logged here; RLlib would leave an empty folder in the home.
-        if self._storage:
+        if self.tune_storage:
             super()._setup_logdir()  # type: ignore[misc]
         else:
             self._logdir = tempfile.gettempdir()
@@ -93,17 +67,14 @@ def let_tune_start_ray_with(start: Callable[[], None]) -> None:
         tune._ray_auto_init = lambda entrypoint: start()
 
 
-def stop_syncing_runners(config: Any) -> None:
-    """Runners keep no state, so RLlib need not gather any."""
-    config._dont_auto_sync_env_runner_states = True
-
-
 def registered_env(name: str) -> Any:
     """Return what `tune.register_env` holds under this name, or None."""
     from ray.tune.registry import ENV_CREATOR, _global_registry
 
-    known = _global_registry.contains(ENV_CREATOR, name)
-    return _global_registry.get(ENV_CREATOR, name) if known else None
+    try:
+        return _global_registry.get(ENV_CREATOR, name)
+    except ValueError:
+        return None
 
 
 def cluster_config() -> Any:

@@ -8,11 +8,11 @@ from torch import Tensor, nn
 
 from blockrl.algorithms.core.method import Metrics
 from blockrl.algorithms.core.policy import Arrays
+from blockrl.algorithms.core.updates.objective import Terms
 from blockrl.algorithms.goal.encoders import by_camera
 from blockrl.algorithms.goal.hindsight import skew_weights
 from blockrl.algorithms.goal.keypoints import COLOURS, KeypointEncoder, colour_bins
 from blockrl.algorithms.goal.parts import EncoderBatch, Representation
-from blockrl.algorithms.goal.sac import Terms
 from blockrl.algorithms.goal.trainer import GoalTrainer
 from blockrl.algorithms.pasf_grounded import losses
 from blockrl.algorithms.pasf_grounded.format_1 import looks, objects
@@ -41,7 +41,7 @@ class KeypointRepresentation(Representation[PASFGroundedSettings]):
         self.encoder = cast(KeypointEncoder, self.policy.encoder)
         self.outline = nn.Linear(self.settings.channels, 1).to(device)
         weights = [*self.encoder.parameters(), *self.outline.parameters()]
-        self.optimizer = trainer.adam((weights, self.settings.lr))
+        self.optimizer = trainer.adam((weights, self.settings.lr), name="encoder")
         self.minor = torch.zeros_like(self.latents[0], dtype=torch.bool)
         """The hand's latents, once there is an object."""
         self.masks = self.minor.new_zeros((buffer.aligned_slots, *buffer.frames.shape[1:3]))

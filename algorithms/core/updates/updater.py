@@ -1,0 +1,223 @@
+"""Take a learner's gradient steps: eagerly, or as compiled code that does the same."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import nullcontext
+from dataclasses import dataclass, field
+from itertools import repeat
+from types import CellType, FunctionType, MethodType
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.optim import Optimizer
+
+from blockrl.algorithms.core.background import stop_if_cancelled
+from blockrl.algorithms.core.updates import compiler
+from blockrl.algorithms.core.updates.loops import repeat_as_cuda_graph, tight_loop
+from blockrl.algorithms.core.updates.objective import Batch, Gradients, Objective, Stages, Terms
+from blockrl.algorithms.core.updates.program import NotCompilableError, Program
+from blockrl.algorithms.core.updates.stacks import repeat_stacked
+from blockrl.algorithms.core.updates.tape import Tape, record
+
+if TYPE_CHECKING:
+    from blockrl.algorithms.core.trainer import Trainer
+
+WORTH_COMPILING = 2000
+"""Under `compile: auto`, a loss is compiled from the round in which it reaches so many steps."""
+_EMPTY = CellType()
+
+
+@dataclass
+class _Update:
+    """One loss's update. The first call is a warm-up, and two more are recorded."""
+
+    objective: Objective
+    conditions: object
+    """It is recorded again once these change."""
+    recording: bool
+    calls: int = 0
+    tape: Tape | None = None
+    compiled: tuple[Program, compiler.Compiled] | None = None
+    terms: list[str] = field(default_factory=list)
+    weights: list[Tensor] = field(default_factory=list)
+
+
+class Updater:
+    """Repeats the steps that `stages` define.
+
+    Attributes:
+        compiled: For each loss that was to be compiled, True, or why it runs eagerly.
+    """
+
+    def __init__(self, trainer: "Trainer[Any, Any]") -> None:
+        self._trainer = trainer
+        self.stages = Stages()
+        self.has_compiler = compiler.has_compiler()
+        self.compiled: dict[str, bool | str] = {}
+        self._updates: dict[str, _Update] = {}
+
+    def forget(self) -> None:
+        """Drop all recordings, as a resumed run would have none."""
+        self._updates.clear()
+
+    def step(self, objective: Objective, batch: Batch) -> None:
+        """Take one step, eagerly."""
+        self.stages.begin(objective)
+        self._call(_Update(objective, None, False), batch, whole=True)
+        self._trainer.updates += 1
+
+    def run(self, objective: Objective, count: int, batches: Batch) -> Terms:
+        """Take so many steps, and return the sums of the loss's terms.
+
+        Args:
+            objective: While this stays the same object, its compiled update is kept.
+            count: How many.
+            batches: Each is [count, rows, …]. With none, the objective draws its own.
+        """
+        if not count:
+            return {}
+        trainer, update, done = self._trainer, self._update(objective, count, batches), 0
+        given = zip(*batches.values(), strict=True) if batches else repeat(())
+        totals: list[Tensor] = []
+
+        def eager_step() -> None:
+            stop_if_cancelled()
+            values = self._step(update, dict(zip(batches, next(given), strict=True)))
+            totals[:] = [totals[0].add_(values) if totals else values]
+
+        if trainer.graphed and not batches:
+            repeat_as_cuda_graph(eager_step, count, trainer.noise)
+            done = count
+        with tight_loop():
+            while done < count and not update.compiled:
+                eager_step()
+                done += 1
+        total = totals[0] if totals else torch.zeros(len(update.terms), device=trainer.device)
+        if done < count:
+            self._replay(update, count - done, [x[done:] for x in batches.values()], total)
+        trainer.updates += count
+        return dict(zip(update.terms, total, strict=True))
+
+    def _update(self, objective: Objective, count: int, batches: Batch) -> _Update:
+        optimizers, name = self.stages.begin(objective), self._trainer.name_of(objective.optimizer)
+        wanted = self._wants_compiling(objective, optimizers, count)
+        rates = [group["lr"] for each in optimizers for group in each.param_groups]
+        shapes = [batch.shape[1:] for batch in batches.values()]
+        conditions = wanted, repr(rates), shapes, list(_numbers_in(self.stages.hosts))
+        known = self._updates.get(name)
+        if not known or known.objective is not objective or known.conditions != conditions:
+            if wanted and not self.has_compiler:
+                self.compiled[name], wanted = "there is no C++ compiler. Install g++", False
+            self._updates[name] = _Update(objective, conditions, wanted)
+        return self._updates[name]
+
+    def _wants_compiling(
+        self, objective: Objective, optimizers: Sequence[Optimizer], count: int
+    ) -> bool:
+        trainer, choice = self._trainer, self._trainer.settings.compile
+        if not choice or not objective.compilable or trainer.graphed or compiler.is_disabled():
+            return False
+        if choice != "auto" or trainer.device.type != "cpu" or not objective.gains:
+            return choice != "auto"
+        # An optimiser's own count is in every checkpoint, and no budget enters into it.
+        steps = (kept.get("step", 0) for each in optimizers for kept in each.state.values())
+        taken = int(next(steps, 0))
+        return max(objective.planned, taken + count) >= WORTH_COMPILING
+
+    def _call(self, update: _Update, batch: Batch, *, whole: bool) -> list[Tensor]:
+        """Return an update's terms. Unless it is `whole`, stop at the gradients, and add those."""
+        objective, mixed = update.objective, update.objective.dtype != torch.float32
+        # A cached cast would go stale when the update is replayed.
+        device = self._trainer.device.type
+        with (
+            torch.autocast(device, objective.dtype, cache_enabled=False) if mixed else nullcontext()
+        ):
+            loss, terms = self.stages.loss(objective, batch | objective.draw())
+        gradients = self.stages.gradients(objective, loss)
+        terms = terms or {"loss/total": loss}
+        update.terms, update.weights = list(terms), list(gradients)
+        values = torch.stack([term.detach().float() for term in terms.values()])
+        if whole:
+            self._finish(objective, gradients)
+        return [values] if whole else [values, *gradients.values()]
+
+    def _finish(self, objective: Objective, gradients: Gradients) -> None:
+        self._trainer.average(list(gradients.values()))
+        self.stages.apply(objective, gradients)
+        objective.after()
+
+    def _step(self, update: _Update, batch: Batch) -> Tensor:
+        """Take an eager step, and compile the update once two recordings of it agree."""
+        update.calls += 1
+        if not update.recording or update.calls == 1:
+            return self._call(update, batch, whole=True)[0]
+        trainer, objective = self._trainer, update.objective
+        whole = trainer.ranks == 1  # Otherwise the ranks must meet before the optimiser's step.
+        functions = objective.draw, objective.forward, objective.loss, objective.after
+        watched = [trainer, *trainer.parts, *self.stages.hosts, *functions]
+        before = list(_numbers_in(watched))
+        (values, *gradients), tape = record(
+            lambda *_: self._call(update, batch, whole=whole), list(batch.values())
+        )
+        if not whole:
+            self._finish(objective, dict(zip(update.weights, gradients, strict=True)))
+        if list(_numbers_in(watched)) != before or (update.tape and not tape.repeats(update.tape)):
+            tape.fault = tape.fault or "its Python changes from one step to the next"
+        if update.tape or tape.fault:
+            update.recording, update.tape = False, None
+            self._compile(update, tape, stackable=whole and bool(batch) and trainer.settings.stacks)
+        else:
+            update.tape = tape
+        return values
+
+    def _compile(self, update: _Update, tape: Tape, stackable: bool) -> None:
+        name = self._trainer.name_of(update.objective.optimizer)
+        try:
+            program = Program(tape, stackable)
+            update.compiled = program, compiler.compiled(program.body)
+            self.compiled[name] = True
+        except NotCompilableError as error:
+            self.compiled[name] = str(error)
+            if stackable:
+                self._compile(update, tape, stackable=False)
+
+    def _replay(self, update: _Update, count: int, batches: list[Tensor], total: Tensor) -> None:
+        assert update.compiled
+        program, code = update.compiled
+        if program.body.stacked:
+            return repeat_stacked(program, code, batches, total)
+        with tight_loop():
+            for batch in zip(*batches, strict=True) if batches else repeat((), count):
+                stop_if_cancelled()
+                values, *gradients = code([*batch, *program.draw(batch), *program.state])
+                total += values
+                if gradients:
+                    self._finish(
+                        update.objective, dict(zip(update.weights, gradients, strict=True))
+                    )
+
+
+def _numbers_in(holders: Iterable[Any]) -> Iterator[object]:
+    """Yield the Python numbers that objects and closures hold. A replay would not advance them."""
+    waiting, seen = list(holders), set()
+    while waiting:
+        if id(holder := waiting.pop()) in seen:
+            continue
+        seen.add(id(holder))
+        for value in _attributes_of(holder):
+            if isinstance(value, int | float):
+                yield repr(value)
+            elif isinstance(value, np.random.Generator):
+                yield value.bit_generator.state
+            elif type(value) in (list, dict):
+                items = value.values() if isinstance(value, dict) else value
+                yield [item for item in items if isinstance(item, int | float)]
+            elif isinstance(value, FunctionType | MethodType):
+                waiting.append(value)
+
+
+def _attributes_of(holder: Any) -> Iterable[Any]:
+    if isinstance(holder, FunctionType):
+        return [cell.cell_contents for cell in holder.__closure__ or () if cell != _EMPTY]
+    return getattr(getattr(holder, "__self__", holder), "__dict__", {}).values()

@@ -1,1 +1,0 @@
-"""Small networks' passes in C, for a learner on one CPU thread."""
