@@ -10,7 +10,7 @@ from typing import Any
 
 from blockrl.envs.errors import InputError
 from blockrl.platform.cluster import connection
-from blockrl.platform.cluster.allocator import Allocator
+from blockrl.platform.cluster.allocator import Allocator, allocation_without_ray
 from blockrl.platform.cluster.gpus import leased_gpu, unused_gpu
 from blockrl.platform.display import Display, output_to
 from blockrl.platform.gate import admit
@@ -93,8 +93,10 @@ class Attempt:
 
 
 @contextmanager
-def on_ray(specs: list[Spec], attempt: Attempt, console: Console) -> Iterator[Interrupts]:
-    """Connect to Ray with signals caught, and say how to resume if the body does not finish."""
+def supervised(
+    specs: list[Spec], attempt: Attempt, console: Console, *, on_ray: bool = True
+) -> Iterator[Interrupts]:
+    """Catch signals, connect to Ray, and say how to resume if the body does not finish."""
     say, command = console.display.say, resume_command(attempt.storage)
     farewell = f"Stopped. To go on: {command}"
     with ExitStack() as stack:
@@ -106,9 +108,10 @@ def on_ray(specs: list[Spec], attempt: Attempt, console: Console) -> Iterator[In
             say(f"Writing to {attempt.storage.address}")
             if not connection.joins_a_cluster() and (warning := _gpu_warning(specs)):
                 say(f"warning: {warning}")
-            with connection.explaining_waits(lambda: say("Waiting for Ray.")):
-                stack.enter_context(connection.connected([spec.problem for spec in specs]))
-            interrupts.ray_answers, interrupts.needs_ray = connection.health_check(), True
+            if on_ray:
+                with connection.explaining_waits(lambda: say("Waiting for Ray.")):
+                    stack.enter_context(connection.connected([spec.problem for spec in specs]))
+                interrupts.ray_answers, interrupts.needs_ray = connection.health_check(), True
             with _as_interrupt(interrupts):
                 yield interrupts
         except KeyboardInterrupt:
@@ -169,11 +172,14 @@ def _train(
         begin()
         attempt.changed = True
 
-    with on_ray([spec], attempt, console) as interrupts, ExitStack() as stack:
+    alone = allocation_without_ray(spec)
+    with supervised([spec], attempt, console, on_ray=not alone) as interrupts, ExitStack() as stack:
         from blockrl.platform.training import Training
 
         summary = RunFolder(working_copy.path).summary_if_sound() or {}
-        allocation = Allocator(display.say, trial=False, refit=refit).allocate(spec, summary)
+        allocation = alone or Allocator(display.say, trial=False, refit=refit).allocate(
+            spec, summary
+        )
         with connection.explaining_waits(lambda: display.say("Waiting for this node's GPU.")):
             gpu = stack.enter_context(
                 leased_gpu(allocation.learner["GPU"] * (not allocation.learners))
@@ -202,7 +208,7 @@ def _train(
                     training.pause()
                     raise KeyboardInterrupt
             finally:
-                interrupts.patient, interrupts.needs_ray = False, True
+                interrupts.patient, interrupts.needs_ray = False, not alone
             training.finish()
     for warning in RunFolder(working_copy.path).read_summary().get("warnings", []):
         display.say(f"warning: {warning}")

@@ -4,7 +4,7 @@ import time
 import uuid
 from collections import Counter
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import asdict
 from typing import Any, TypeVar
 
@@ -162,7 +162,8 @@ class Training:
         earlier = Arithmetic(**stored) if stored else None
         # A run that has done without a compiler goes on so, to end as an unbroken one would.
         config.may_compile = not earlier or earlier.compiler or not earlier.compiled
-        with explaining_waits(explain):
+        config.needs_ray = bool(self._allocation.runners or self._allocation.learners)
+        with explaining_waits(explain) if config.needs_ray else nullcontext():
             algorithm: MethodAlgorithm = config.build_algo()
         self._algorithm = algorithm
         algorithm.standalone, algorithm.say = False, self._say

@@ -1,5 +1,6 @@
 """Fit requests to the cluster that is connected, and have it grow first if it can."""
 
+import os
 from collections.abc import Callable, Mapping
 from functools import cache
 from typing import Any
@@ -15,6 +16,19 @@ from blockrl.platform.cluster.allocation import (
 )
 from blockrl.platform.spec.resolve import Spec
 from blockrl.platform.spec.sections import Resources
+
+
+def allocation_without_ray(spec: Spec) -> Allocation | None:
+    """Return what a run gets, if that is this process alone. It then needs no Ray."""
+    import torch
+
+    if connection.joins_a_cluster() or torch.cuda.is_available():
+        return None
+    try:
+        found = allocate(spec.resources, [{"CPU": os.cpu_count() or 1}], trial=False)
+    except UnmetError:
+        return None
+    return None if found.runners or found.learners or found.learner["GPU"] else found
 
 
 class Allocator:

@@ -19,7 +19,7 @@ from blockrl.platform.cluster.allocator import Allocator
 from blockrl.platform.display import Display
 from blockrl.platform.gate import admit
 from blockrl.platform.interrupts import Interrupts
-from blockrl.platform.launch import Attempt, Console, discard, on_ray
+from blockrl.platform.launch import Attempt, Console, discard, supervised
 from blockrl.platform.runs.addresses import refuse_taken
 from blockrl.platform.runs.files import SWEEP_NAMES
 from blockrl.platform.runs.folder import OWN_NAMES, RunFolder, blank_summary
@@ -199,7 +199,7 @@ class _Sweep:
         sweeping = self._record.sweeping
         if any(spec.problem.env.one_robot for spec in specs) and not sweeping.max_concurrent:
             sweeping = sweeping.model_copy(update={"max_concurrent": 1})
-        with on_ray(specs, self._attempt, console) as signals:
+        with supervised(specs, self._attempt, console) as signals:
             from blockrl.platform.sweep.tuning import tune_trials
 
             self._allocator = allocator = Allocator(self._display.say, trial=True, refit=refit)

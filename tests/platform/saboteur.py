@@ -112,6 +112,14 @@ def _terminate_the_node_first():
     _terminate_all()
 
 
+def _on_ray_without_actors(act):
+    """As a run does that leases a GPU, or is a job."""
+    from blockrl.platform import launch
+
+    launch.allocation_without_ray = lambda spec: None
+    _after_row(3, act)
+
+
 def _note_family():
     family = psutil.Process().children(recursive=True)
     Path("family").write_text(" ".join(str(process.pid) for process in family))
@@ -133,7 +141,7 @@ def _kill_beside_agents():
 
 _FAULTS = {
     "sigterm to all": lambda: _after_row(3, _terminate_all),
-    "sigterm to all, the node first": lambda: _after_row(3, _terminate_the_node_first),
+    "sigterm to all, the node first": lambda: _on_ray_without_actors(_terminate_the_node_first),
     "sigterm to all, with episodes in hand": lambda: _after_sampling(
         3, _terminate_all_and_lose_the_store
     ),

@@ -15,6 +15,7 @@ from tests.runs import summary, words
 
 ISOLATED = ["unshare", "--net", "--uts", "--pid", "--fork", "--kill-child", "--mount-proc"]
 TRAIN = ["-m", "blockrl", "train", *words("tasid", {"stop.iterations": 1}), "--out", "run"]
+WITH_A_RUNNER = [*TRAIN, "resources.runners=1"]
 CONFIG = """
 import ray
 from blockrl.algorithms.tasid import TASID, TASIDConfig
@@ -68,6 +69,13 @@ def test_it_listens_on_loopback_alone_and_calls_no_other_host(name, sealed):
     assert result.found == {"listens": True, "exposed": [], "called": []}
 
 
+def test_a_run_with_no_actors_starts_no_ray(sealed, tmp_path):
+    result = sealed(*TRAIN, "resources.runners=0")
+
+    assert summary(tmp_path / "run")["status"] == "finished", result.stderr
+    assert result.found == {"listens": False, "exposed": [], "called": []}
+
+
 def test_the_watch_sees_a_server_on_the_lan_and_a_packet_to_it(sealed):
     program = """
 import socket
@@ -87,7 +95,7 @@ socket.getaddrinfo("host.invalid.", 9)
 def test_it_starts_though_its_agents_take_longer_than_ray_would_wait(sealed, tmp_path):
     slow = "if any('agent' in word for word in sys.orig_argv[:3]): time.sleep(35)"
 
-    result = sealed(*TRAIN, startup=slow)
+    result = sealed(*WITH_A_RUNNER, startup=slow)
 
     assert result.returncode == 0, result.stderr
     assert summary(tmp_path / "run")["status"] == "finished"
@@ -102,7 +110,7 @@ def test_it_starts_though_its_agents_take_longer_than_ray_would_wait(sealed, tmp
     ],
 )
 def test_if_it_cannot_start_the_run_is_refused_with_the_cause(fault, words, sealed, tmp_path):
-    result = sealed(*TRAIN, **fault)
+    result = sealed(*WITH_A_RUNNER, **fault)
 
     assert result.returncode == 2, result.stderr
     assert "Ray could not start" in result.stderr and words in result.stderr

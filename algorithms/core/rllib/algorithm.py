@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any, ClassVar
 from unittest.mock import patch
 
+import ray
 from ray.rllib.algorithms.algorithm import Algorithm
 from ray.rllib.callbacks.utils import make_callback
 from ray.rllib.core import COMPONENT_RL_MODULE, DEFAULT_MODULE_ID
@@ -27,7 +28,7 @@ from blockrl.algorithms.core.method import Metrics, Score
 from blockrl.algorithms.core.rllib.config import MethodConfig
 from blockrl.algorithms.core.rllib.gpus import require_gpus
 from blockrl.algorithms.core.rllib.groups import Learners, Runners
-from blockrl.algorithms.core.rllib.local import start_unless_running
+from blockrl.algorithms.core.rllib.local import LOOPBACK, start_unless_running
 from blockrl.algorithms.core.rllib.module import PolicyModule
 from blockrl.algorithms.core.rllib.options import watches_episodes
 from blockrl.algorithms.core.rllib.private import NoFolderOutsideTune
@@ -65,7 +66,10 @@ class MethodAlgorithm(NoFolderOutsideTune, Algorithm):
 
     def __init__(self, config: Any = None, env: Any = None, **options: Any) -> None:
         self.tune_storage = options.get("storage")
-        super().__init__(config, env, **options)
+        # With no Ray to ask, Tune would look this machine's name up on the network.
+        address = ray.util.get_node_ip_address if ray.is_initialized() else lambda: LOOPBACK
+        with patch("ray.util.get_node_ip_address", address):
+            super().__init__(config, env, **options)
 
     @classmethod
     def get_default_config(cls) -> MethodConfig:
@@ -75,7 +79,8 @@ class MethodAlgorithm(NoFolderOutsideTune, Algorithm):
     def setup(self, config: MethodConfig) -> None:
         """Start the runners and learners."""
         problem = self.config.problem()
-        start_unless_running()
+        if self.config.needs_ray:
+            start_unless_running()
         require_gpus(self.config)
         if problem.env.one_robot and self.config.num_env_runners:
             raise InputError(f"{ONE_ROBOT} Set num_env_runners=0.")

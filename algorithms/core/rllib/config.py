@@ -59,6 +59,8 @@ class MethodConfig(AlgorithmConfig):
         self.log_sys_usage = False
         self.learner_threads = 1
         self.may_compile = True
+        self.needs_ray = True
+        """Some of RLlib's methods start Ray even without actors. blockrl's commands call none."""
         self.stream_seed = 0
         self.working_dir = Path.cwd()
         self.preset: PresetName = "cpu"

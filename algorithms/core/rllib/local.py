@@ -13,7 +13,7 @@ from unittest.mock import patch
 from blockrl.algorithms.core.rllib import private
 from blockrl.envs.errors import InputError
 
-_LOOPBACK = "127.0.0.1"
+LOOPBACK = "127.0.0.1"
 _PATIENCE_S = 600
 _PORTS = (
     "gcs_server_port",
@@ -59,7 +59,7 @@ class _PrivateNode:
             start(ray_params, head=head, **options)
             return
         self._ports = {name: self._reserve_port() for name in _PORTS}
-        ray_params.update(node_ip_address=_LOOPBACK, no_monitor=True, **self._ports)
+        ray_params.update(node_ip_address=LOOPBACK, no_monitor=True, **self._ports)
         try:
             with patch.dict(os.environ, _VARIABLES):
                 start(ray_params, head=head, **options)
@@ -91,7 +91,7 @@ class _PrivateNode:
         """Return a port that a server can still bind by number, and that no one gets by chance."""
         holder = self._reserved.enter_context(socket.socket())
         holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-        holder.bind((_LOOPBACK, 0))
+        holder.bind((LOOPBACK, 0))
         return int(holder.getsockname()[1])
 
     def _wait_for(self: Any, process: str, port: str) -> None:
@@ -109,7 +109,7 @@ class _PrivateNode:
 
 def _accepts(port: int) -> bool:
     with socket.socket() as probe:
-        return probe.connect_ex((_LOOPBACK, port)) == 0
+        return probe.connect_ex((LOOPBACK, port)) == 0
 
 
 def _last_errors(logs: Path) -> str:

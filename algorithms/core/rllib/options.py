@@ -9,7 +9,7 @@ from blockrl.envs.errors import InputError
 
 _HONOURED = {
     *("algo_class", "env", "env_config", "seed", "log_level", "log_sys_usage", "callbacks_class"),
-    *("learner_threads", "may_compile", "_learner_class"),
+    *("learner_threads", "may_compile", "needs_ray", "_learner_class"),
     *("stream_seed", "working_dir", "preset", "stop", "settings"),
     *("placement_strategy", "num_cpus_for_main_process", "custom_resources_for_main_process"),
     *("extra_python_environs_for_driver", "extra_python_environs_for_worker"),
