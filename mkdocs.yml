@@ -88,4 +88,4 @@ nav:
       - CONTRIBUTING.md
       - CHANGELOG.md
       - docs/architecture.md
-      - envs/looks/pictures/CREDITS.md
+      - envs/domains/pictures/CREDITS.md

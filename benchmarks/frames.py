@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 from timing import Rows, Work, compare
 
+from blockrl.envs.common.loading import load
 from blockrl.envs.discrete.observations import Preprocessor
-from blockrl.envs.lava.settings import LavaSettings
-from blockrl.envs.loading import load
+from blockrl.envs.tasks.lava.task import LavaSettings
 
 
 def sawyer() -> Rows:
@@ -27,7 +27,7 @@ def lava() -> Rows:
     """Compare noisy frames with stock MiniGrid's clean ones, a batch of environments each."""
     from minigrid.wrappers import RGBImgPartialObsWrapper
 
-    from blockrl.envs.lava.world import TILE_SIZE, CrossingWorld
+    from blockrl.envs.tasks.lava.world import TILE_SIZE, CrossingWorld
 
     task, rng = LavaSettings().build(), np.random.default_rng(0)
     simulator, batch = task.task_spec.simulator, task.task_spec.lockstep
@@ -53,7 +53,7 @@ def lava() -> Rows:
 
 def _reach(quality: str, steps: int) -> Work:
     """Return so many random steps in one environment, with the resets that fall among them."""
-    reach = load("blockrl.envs.sawyer.reach:ReachEnv")
+    reach = load("blockrl.envs.tasks.sawyer.reach:ReachEnv")
     env: Any = type("Reach", (reach,), {"_quality": quality})()
     rng, seeds = np.random.default_rng(0), count()
     env.reset(seed=next(seeds))

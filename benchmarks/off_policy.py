@@ -23,7 +23,7 @@ from torch import Tensor, nn
 from workloads import check_size, filled_run, problem, updating
 
 from blockrl.algorithms.core.settings import PresetName
-from blockrl.algorithms.goal.networks import mlp
+from blockrl.algorithms.goal.networks.actor_critic import mlp
 
 _DOMAIN_STEPS = 2000
 _HELD = 3 * _DOMAIN_STEPS

@@ -12,7 +12,7 @@ from blockrl.algorithms.core.collector import RolloutRequest
 from blockrl.algorithms.core.plain import PlainRun
 from blockrl.algorithms.core.problem import Problem
 from blockrl.algorithms.core.rllib.algorithm import algorithm_class
-from blockrl.algorithms.goal.collector import GoalCollector
+from blockrl.algorithms.goal.rollout.collector import GoalCollector
 
 # Few updates and a small buffer, so that RLlib's fixed costs weigh more than in a real run.
 _SHORT_EPOCH = {"warmup_steps": 300, "replay_frames": 600, "sac_updates": 100, "vae_batches": 20}

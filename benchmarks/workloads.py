@@ -11,7 +11,7 @@ from torch import Tensor
 from blockrl.algorithms.core.plain import PlainRun
 from blockrl.algorithms.core.problem import Problem, resolve_problem
 from blockrl.algorithms.core.settings import PresetName
-from blockrl.algorithms.goal.control import SACController
+from blockrl.algorithms.goal.control.controller import SACController
 from blockrl.algorithms.goal.trainer import GoalTrainer
 from blockrl.algorithms.pasf.parts import VAERepresentation
 

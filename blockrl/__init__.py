@@ -10,21 +10,33 @@ from typing import TYPE_CHECKING, Any
 if not (Path(__file__).parent / "platform").is_dir():
     __path__.append(str(Path(__file__).parent.parent))
 
-from blockrl.envs.errors import InputError
+from blockrl.algorithms.core import hooks
+from blockrl.envs.common.errors import InputError
+from blockrl.envs.common.loading import load
 from blockrl.envs.registry import register_gymnasium_ids
 
 if TYPE_CHECKING:
-    from blockrl.platform.api import Run, load_policy, load_run, load_runs, train
+    from blockrl.api import Run, load_policy, load_run, load_runs, train
 
 __all__ = ["InputError", "Run", "load_policy", "load_run", "load_runs", "train"]
 __version__ = "0.1.0"
 
+
+def _from_platform(reference: str) -> Any:
+    """Return a function that imports one of the platform's when it is called, and calls that."""
+    return lambda *arguments: load(f"blockrl.platform.{reference}")(*arguments)
+
+
+hooks.trial_folder = _from_platform("train.tune_trials:TrialFolder")
+hooks.migrate_settings = _from_platform("runs.migrations.specs:renamed")
+hooks.migrate_state = _from_platform("runs.migrations.checkpoints:migrate_state")
+hooks.migrate_package = _from_platform("runs.migrations.pickles:alias_classes")
 register_gymnasium_ids()
 
 
 def __getattr__(name: str) -> Any:
     if name not in __all__:
         raise AttributeError(f"module 'blockrl' has no attribute {name!r}")
-    from blockrl.platform import api
+    from blockrl import api
 
     return getattr(api, name)

@@ -8,6 +8,8 @@ from typing import Any
 
 from blockrl.algorithms.core.collector import RolloutRequest
 from blockrl.algorithms.core.method import Method, Metrics
+from blockrl.algorithms.core.registry.methods import find_algorithm
+from blockrl.algorithms.core.registry.plugins import import_plugins
 from blockrl.algorithms.core.settings import Preset, Stop
 from blockrl.algorithms.core.trainer import Trainer
 from blockrl.algorithms.core.workers import Workers
@@ -16,28 +18,26 @@ from blockrl.algorithms.discrete.method import discrete_method
 from blockrl.algorithms.discrete.policy import DiscretePolicy, describe_target
 from blockrl.algorithms.discrete.scoring import track
 from blockrl.algorithms.discrete.settings import DiscreteSettings
-from blockrl.algorithms.goal.control import SACController
-from blockrl.algorithms.goal.diagnostics import monitor
-from blockrl.algorithms.goal.encoders import Encoder
-from blockrl.algorithms.goal.hindsight import SkewedGoals
-from blockrl.algorithms.goal.hindsight_settings import HindsightSettings
-from blockrl.algorithms.goal.method import goal_method, vary
-from blockrl.algorithms.goal.parts import (
+from blockrl.algorithms.goal.control.controller import SACController
+from blockrl.algorithms.goal.control.rewarded import TrueDistance
+from blockrl.algorithms.goal.evaluation.diagnostics import monitor
+from blockrl.algorithms.goal.method import GoalParts, goal_method, vary
+from blockrl.algorithms.goal.networks.encoders import Encoder
+from blockrl.algorithms.goal.replay.hindsight import SkewedGoals
+from blockrl.algorithms.goal.rollout.sampling import collect, warm_up
+from blockrl.algorithms.goal.settings.hindsight import HindsightSettings
+from blockrl.algorithms.goal.settings.presets import goal_preset
+from blockrl.algorithms.goal.settings.shared import GoalSettings
+from blockrl.algorithms.goal.trainer import (
     Augmentation,
     Controller,
     EncoderBatch,
     Goals,
+    GoalTrainer,
     Representation,
     Reward,
 )
-from blockrl.algorithms.goal.presets import goal_preset
-from blockrl.algorithms.goal.rewarded import TrueDistance
-from blockrl.algorithms.goal.sampling import collect, warm_up
-from blockrl.algorithms.goal.settings import GoalSettings
-from blockrl.algorithms.goal.trainer import GoalParts, GoalTrainer
-from blockrl.algorithms.plugins import import_plugins
-from blockrl.algorithms.registry import find_algorithm
-from blockrl.platform.conformance import DOTS, LOCK, check_method
+from blockrl.platform.checks.conformance import DOTS, LOCK, check_method
 
 __all__ = [
     "DOTS",

@@ -8,7 +8,7 @@ from PIL import Image
 
 import blockrl
 from blockrl.algorithms.core.policy import Policy
-from blockrl.algorithms.goal.video import tile
+from blockrl.algorithms.goal.evaluation.video import tile
 
 DOMAINS, EPISODES, FRAME_MS = 4, 3, 60
 

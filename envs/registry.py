@@ -6,15 +6,16 @@ from typing import Any
 
 import gymnasium
 
-from blockrl.envs.datasets.settings import NO_ENV, DatasetEnvSettings
-from blockrl.envs.errors import InputError
-from blockrl.envs.loading import load, loading_plugin
-from blockrl.envs.settings import EnvSettings, Kind
+from blockrl.envs.common.errors import InputError
+from blockrl.envs.common.loading import load, loading_plugin
+from blockrl.envs.common.settings import EnvSettings, Kind
+from blockrl.envs.datasets.env_settings import DatasetEnvSettings
+from blockrl.envs.datasets.settings import NO_ENV
 
 
 @dataclass(frozen=True)
 class Entry:
-    """Where a bundled environment lives, below `blockrl.envs`."""
+    """Where a bundled environment lives, below `blockrl.envs.tasks`."""
 
     gymnasium_id: str
     settings: str
@@ -22,8 +23,8 @@ class Entry:
 
 
 ENVIRONMENTS = {
-    "lock": Entry("CombinationLock-v0", "lock.settings:LockSettings", "lock.env:LockEnv"),
-    "lava": Entry("LavaCrossing-v0", "lava.settings:LavaSettings", "lava.env:LavaEnv"),
+    "lock": Entry("CombinationLock-v0", "lock.task:LockSettings", "lock.env:LockEnv"),
+    "lava": Entry("LavaCrossing-v0", "lava.task:LavaSettings", "lava.env:LavaEnv"),
     "reach": Entry("SawyerReach-v0", "sawyer.settings:ReachSettings", "sawyer.reach:ReachEnv"),
     "door": Entry("SawyerDoor-v0", "sawyer.settings:DoorSettings", "sawyer.door:DoorEnv"),
     "push": Entry("SawyerPush-v0", "sawyer.settings:PushSettings", "sawyer.push:PushEnv"),
@@ -34,7 +35,7 @@ ENVIRONMENTS = {
 }
 _USER_SETTINGS = {
     "discrete": "discrete.user_settings:UserTargetSettings",
-    "goal": "goal.user_settings:UserGoalSettings",
+    "goal": "user_goal:UserGoalSettings",
 }
 
 
@@ -51,7 +52,7 @@ def env_settings_class(name: str, kind: Kind) -> type[EnvSettings]:
     if name == NO_ENV:
         return DatasetEnvSettings
     short = bundled_name(name)
-    reference = ENVIRONMENTS[short].settings if short else _USER_SETTINGS[kind]
+    reference = f"tasks.{ENVIRONMENTS[short].settings}" if short else _USER_SETTINGS[kind]
     settings: type[EnvSettings] = load(f"blockrl.envs.{reference}")
     return settings
 
@@ -73,4 +74,4 @@ def register_gymnasium_ids() -> None:
     """Make the `blockrl/…` ids known to `gymnasium.make`."""
     for entry in ENVIRONMENTS.values():
         if (name := f"blockrl/{entry.gymnasium_id}") not in gymnasium.registry:
-            gymnasium.register(name, f"blockrl.envs.{entry.env}")
+            gymnasium.register(name, f"blockrl.envs.tasks.{entry.env}")

@@ -4,7 +4,7 @@ import math
 
 import pandas as pd
 
-from blockrl.platform.report.estimates import half_width
+from blockrl.platform.report.data.estimates import half_width
 
 Row = dict[str, str]
 

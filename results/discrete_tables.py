@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import pandas as pd
 from cells import Row, count, cpu_time, pick
 
-from blockrl.platform.report.published import LOCK_EPISODES
+from blockrl.platform.report.data.published import LOCK_EPISODES
 
 HORIZONS = (5, 10, 15, 20, 25, 40)
 _PPO = "ppo algo.entropy=0.0 algo.solved_evaluations=10"

@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 
 from blockrl.platform.report import style
 from blockrl.platform.report.blocks import Chart
-from blockrl.platform.report.published import LOCK_EPISODES
+from blockrl.platform.report.data.published import LOCK_EPISODES
 
 
 def svgs(runs: pd.DataFrame) -> dict[str, bytes]:

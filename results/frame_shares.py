@@ -4,9 +4,9 @@ import gymnasium
 import mujoco
 import numpy as np
 
-from blockrl.envs.canvas import Canvas
 from blockrl.envs.registry import ENVIRONMENTS
-from blockrl.envs.sawyer.physics import Physics
+from blockrl.envs.rendering.canvas import Canvas
+from blockrl.envs.tasks.sawyer.physics import Physics
 
 GOALS = 100
 PARTS = ("arm", "object", "table", "background")

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import pandas as pd
 from cells import NOT_RUN, Row, cpu_time, distance, interval, pick
 
-from blockrl.platform.report.published import GOAL_DISTANCES
+from blockrl.platform.report.data.published import GOAL_DISTANCES
 
 GROUNDED = "pasf-grounded"
 FETCH_REACH = "gymnasium_robotics:FetchReach-v4"

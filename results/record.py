@@ -13,7 +13,7 @@ from typing import Any
 
 import table
 
-from blockrl.platform.evaluation import evaluate
+from blockrl.platform.policies.evaluation import evaluate
 from blockrl.platform.runs import shift_files
 from blockrl.platform.runs.folder import RunFolder
 from blockrl.platform.spec.keys import leaves

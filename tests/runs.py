@@ -6,7 +6,7 @@ import safetensors.numpy
 import torch
 
 from blockrl.algorithms.core.plain import PlainRun
-from blockrl.algorithms.registry import ALGORITHMS
+from blockrl.algorithms.core.registry.methods import ALGORITHMS
 from blockrl.platform.runs.folder import RunFolder
 from blockrl.platform.spec.raw import spec_from_names
 from blockrl.platform.spec.resolve import resolve

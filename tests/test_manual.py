@@ -13,7 +13,7 @@ from bs4 import BeautifulSoup
 from ruamel.yaml import YAML
 
 import blockrl
-from blockrl.algorithms.registry import ALGORITHMS
+from blockrl.algorithms.core.registry.methods import ALGORITHMS
 from tests.clusters import ROOT
 
 TUTORIALS = ROOT / "docs" / "tutorials"

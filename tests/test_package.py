@@ -1,10 +1,10 @@
 """The layout: what the wheel holds, and which way imports run."""
 
-import ast
 import shutil
 import subprocess
 import sys
 import zipfile
+from pathlib import Path
 
 import pytest
 
@@ -18,29 +18,35 @@ def sources(folder):
     return [path for path in found if path.is_file() and "__pycache__" not in path.parts]
 
 
-def imports(path):
-    for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
-        if isinstance(node, ast.Import):
-            yield from (alias.name for alias in node.names)
-        elif isinstance(node, ast.ImportFrom):
-            yield from (f"{node.module}.{alias.name}" for alias in node.names)
+@pytest.fixture(scope="module")
+def as_package(tmp_path_factory):
+    """A copy in which `platform` is a package like the others, or the linter would skip it."""
+    folder = tmp_path_factory.mktemp("package")
+    shutil.copytree(ROOT / "blockrl", folder / "blockrl", ignore=shutil.ignore_patterns("*.pyc"))
+    (folder / "blockrl/platform/__init__.py").touch()
+    return folder
 
 
-def offenders(folder, banned):
-    files = [path for path in sources(folder) if path.suffix == ".py"]
-    assert files
-    return {f for f in files for name in imports(f) if f"{name}.".startswith(banned)}
+def test_imports_keep_to_their_layers(as_package):
+    linter = Path(sys.executable).with_name("lint-imports")
+    command = [linter, "--no-cache", "--config", ROOT / "pyproject.toml"]
+
+    result = subprocess.run(command, cwd=as_package, capture_output=True, text=True)
+
+    assert result.returncode == 0, result.stdout + result.stderr
 
 
-def test_imports_run_from_platform_to_algorithms_to_envs():
-    assert not offenders("envs", ("blockrl.algorithms.", "blockrl.platform.", "ray.", "torch."))
-    assert not offenders("algorithms", ("blockrl.platform.",))
+def test_no_modules_import_each_other_in_a_circle(as_package):
+    program = """
+import graphlib, grimp
+graph = grimp.build_graph("blockrl", cache_dir=None)
+imports = {name: graph.find_modules_directly_imported_by(name) for name in graph.modules}
+imports["blockrl"] = imports["blockrl.platform.cli"] = set()  # They offer their modules' names.
+print(*graphlib.TopologicalSorter(imports).static_order())
+"""
+    order = subprocess.check_output([sys.executable, "-c", program], cwd=as_package, text=True)
 
-
-def test_only_the_cores_rllib_layer_imports_ray():
-    assert {path.parent for path in offenders("algorithms", ("ray.",))} == {
-        ROOT / "algorithms/core/rllib"
-    }
+    assert order.index("blockrl.envs.common.errors") < order.index("blockrl.platform.cli.commands")
 
 
 @pytest.mark.parametrize("symlinks", [True, False])
@@ -61,6 +67,6 @@ def test_the_wheel_holds_every_source_and_data_file(symlinks, tmp_path):
     with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
         held = {name for name in wheel.namelist() if ".dist-info/" not in name}
     expected = {f"blockrl/{p.relative_to(ROOT)}" for folder in FOLDERS for p in sources(folder)}
-    root = ("__init__.py", "__main__.py", "plugin.py", "py.typed")
+    root = ("__init__.py", "__main__.py", "api.py", "plugin.py", "py.typed")
     assert held == expected | {f"blockrl/{name}" for name in root}
     assert b"tasid_lock" in listed

@@ -9,7 +9,7 @@ import pytest
 import typer
 
 import blockrl
-from blockrl.platform.cli import app
+from blockrl.platform.cli.commands import app
 from blockrl.platform.spec.raw import bundled_specs
 
 OPTIONS = {

@@ -9,7 +9,7 @@ import torch
 from blockrl.algorithms.core.policy import Arrays, Policy
 from blockrl.algorithms.core.settings import AlgoSettings
 from blockrl.algorithms.core.streams import Key, stream
-from blockrl.envs.settings import Task
+from blockrl.envs.common.settings import Task
 
 S = TypeVar("S", bound=AlgoSettings)
 T = TypeVar("T", bound=Task)

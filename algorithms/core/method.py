@@ -7,29 +7,20 @@ from typing import Any
 import torch
 
 from blockrl.algorithms.core.collector import Collector
-from blockrl.algorithms.core.devices import prepare_cuda
+from blockrl.algorithms.core.cost import Cost
 from blockrl.algorithms.core.policy import Policy
+from blockrl.algorithms.core.registry.plugins import require_subclass
 from blockrl.algorithms.core.settings import AlgoSettings, Stop
 from blockrl.algorithms.core.streams import seed_of
 from blockrl.algorithms.core.trainer import Trainer
+from blockrl.algorithms.core.updates.devices import prepare_cuda
 from blockrl.algorithms.core.workers import Evaluator, Workers
-from blockrl.algorithms.plugins import require_subclass
-from blockrl.envs.errors import InputError
+from blockrl.envs.common.errors import InputError
 
 Metrics = dict[str, float]
 """Columns of `progress.csv`, grouped by prefix: `loss/…`, `score/…`."""
 Score = dict[str, Any]
 """The `score` of `summary.json`: plain JSON, with None for what is infinite or unknown."""
-
-
-@dataclass(frozen=True)
-class Cost:
-    """What a whole run is expected to take on one core of this machine."""
-
-    seconds: float
-    buffer_bytes: int
-    """The most data that the learner holds at once."""
-    checkpoint_bytes: int
 
 
 @dataclass(frozen=True)

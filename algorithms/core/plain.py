@@ -9,14 +9,14 @@ import torch
 
 from blockrl.algorithms.core.collector import Episode, RolloutRequest
 from blockrl.algorithms.core.method import Method, Metrics, Score
-from blockrl.algorithms.core.packing import Packed, Unpacker, chunk_names
 from blockrl.algorithms.core.policy import Arrays, Policy, Snapshot
 from blockrl.algorithms.core.problem import Problem
+from blockrl.algorithms.core.registry.methods import find_algorithm
 from blockrl.algorithms.core.settings import AlgoSettings
+from blockrl.algorithms.core.state.packing import Packed, Unpacker, chunk_names
 from blockrl.algorithms.core.streams import Key
 from blockrl.algorithms.core.workers import Progress, Workers
-from blockrl.algorithms.registry import find_algorithm
-from blockrl.envs.settings import Task
+from blockrl.envs.common.settings import Task
 
 
 class RolloutWorker:

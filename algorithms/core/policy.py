@@ -11,7 +11,7 @@ import safetensors.numpy
 import torch
 from torch import Tensor, nn
 
-from blockrl.algorithms.core.format import DESCRIPTION, FORMAT, WEIGHTS
+from blockrl.algorithms.core.state.format import DESCRIPTION, FORMAT, WEIGHTS
 
 Arrays = dict[str, Any]
 """Plain numpy arrays and numbers, by name."""

@@ -3,20 +3,21 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import gymnasium
 
+from blockrl.algorithms.core import hooks
+from blockrl.algorithms.core.registry.methods import find_algorithm
+from blockrl.algorithms.core.registry.plugins import import_plugins, plugin_modules
 from blockrl.algorithms.core.settings import AlgoSettings, PresetName, Stop
-from blockrl.algorithms.plugins import import_plugins, plugin_modules
-from blockrl.algorithms.registry import find_algorithm
+from blockrl.envs.common.errors import InputError, suggest
+from blockrl.envs.common.loading import find_module
+from blockrl.envs.common.settings import EnvSettings
+from blockrl.envs.common.validation import validate
 from blockrl.envs.datasets.logs import fingerprinted
 from blockrl.envs.datasets.settings import NO_ENV, DataSettings
-from blockrl.envs.errors import InputError, suggest
-from blockrl.envs.loading import find_module
 from blockrl.envs.registry import ENVIRONMENTS, bundled_name, env_settings_class, installed_task
-from blockrl.envs.settings import EnvSettings
-from blockrl.envs.validation import validate
 
 
 @dataclass(frozen=True)
@@ -27,6 +28,25 @@ class Problem:
     env: EnvSettings
     seed: int
     stop: Stop
+
+    def dump(self) -> dict[str, Any]:
+        """Return plain values, for `load` in another process."""
+        sections = {name: getattr(self, name).model_dump() for name in ("algo", "env", "stop")}
+        return sections | {"seed": self.seed}
+
+    @classmethod
+    def load(cls, values: Mapping[str, Any]) -> Self:
+        """Return the problem that was dumped. Nothing is filled in or opened again."""
+        algo, env = values["algo"], values["env"]
+        import_plugins(algo, Path.cwd())
+        algo_class = find_algorithm(algo["name"]).settings()
+        env = env | {"data": algo["data"]} if env["name"] == NO_ENV else env
+        return cls(
+            validate(algo_class, hooks.migrate_settings(algo_class, algo), "algo"),
+            validate(env_settings_class(env["name"], algo_class.kind), env, "env"),
+            values["seed"],
+            Stop(**values["stop"]),
+        )
 
     def local_plugins(self) -> list[Path]:
         """Return the files and packages of its plug-ins that are not installed."""
@@ -62,9 +82,9 @@ def resolve_problem(
     env_settings = env_settings.anchored(folder).seeded(seed)
     if complete:
         env_settings = env_settings.completed(folder)
-    algo = algo_class.migrated(algo)
+    algo = hooks.migrate_settings(algo_class, algo)
     defaults = algo_class.preset_given(preset, env_settings, algo)
-    settings = validate(algo_class, algo_class.migrated(defaults.algo) | algo, "algo")
+    settings = validate(algo_class, defaults.algo | algo, "algo")
     settings.check(env_settings)
     if complete:
         settings = settings.completed(env_settings)

@@ -7,12 +7,9 @@ from typing import Any, ClassVar, Literal, Self
 
 from pydantic import PositiveInt
 
-from blockrl.envs.errors import InputError
-from blockrl.envs.settings import EnvSettings, Kind, Settings
+from blockrl.envs.common.settings import EnvSettings, Kind, Settings
 
 PresetName = Literal["smoke", "cpu", "paper"]
-RENAMED = {"discount": "gamma", "learning_rate": "lr", "gradient_clip": "grad_clip"}
-"""Settings as the specs of formats 1 and 2 name them, and as RLlib does."""
 SHARED_GPU = (
     "{} learners ask for {:g} GPU each, but NCCL takes one rank a GPU. Give each learner a whole "
     "GPU, or use one learner."
@@ -29,7 +26,7 @@ class Stop(Settings):
     iterations: PositiveInt | None = None
     """Training iterations."""
 
-    def share_spent(self, used: Mapping[str, int]) -> float:
+    def share_spent(self, used: Mapping[str, float]) -> float:
         """Return the largest part of any limit that the counts of those names use, at most 1."""
         return max((min(used[name] / limit, 1.0) for name, limit in self if limit), default=0.0)
 
@@ -49,8 +46,6 @@ class AlgoSettings(Settings):
     """The kind of environment that the method trains on."""
     stacks: ClassVar[bool] = False
     """Whether several trials can train as one batched model, under `sweep.stack`."""
-    format_1: ClassVar[Mapping[str, Any]] = {}
-    """Settings that format 1 lacks, with the values that give its behaviour."""
 
     name: str
     """The method."""
@@ -58,17 +53,6 @@ class AlgoSettings(Settings):
     """The folder that holds a plug-in's module. Left out: the spec's, then the current one."""
     compile: bool | Literal["auto"] = "auto"
     """Compile updates with torch's compiler. `auto`: on a CPU, a loss that reaches 2,000 steps."""
-
-    @classmethod
-    def migrated(cls, values: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
-        """Return settings under today's names. A plug-in's own field keeps its name."""
-        fields, found = cls.model_fields, dict(values)
-        for old, new in RENAMED.items():
-            if prefix + old in found and old not in fields and new in fields:
-                if prefix + new in found:
-                    raise InputError(f"algo.{old} is now algo.{new}, and both are given. Keep one.")
-                found[prefix + new] = found.pop(prefix + old)
-        return found
 
     @property
     def gains_from_gpu(self) -> bool:

@@ -13,14 +13,14 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.optim import Optimizer
 
-from blockrl.algorithms.core.arithmetic import Arithmetic, processor_of
 from blockrl.algorithms.core.policy import Policy, Snapshot
 from blockrl.algorithms.core.settings import AlgoSettings
-from blockrl.algorithms.core.state import Stateful
+from blockrl.algorithms.core.state.stateful import Stateful
 from blockrl.algorithms.core.streams import Key, seed_of, stream
+from blockrl.algorithms.core.updates.arithmetic import Arithmetic, processor_of
 from blockrl.algorithms.core.updates.objective import POLICY, Batch, Objective, Terms
 from blockrl.algorithms.core.updates.updater import Updater
-from blockrl.envs.errors import InputError
+from blockrl.envs.common.errors import InputError
 
 S = TypeVar("S", bound=AlgoSettings)
 F = TypeVar("F")

@@ -13,7 +13,7 @@ from blockrl.algorithms.core.policy import Arrays, Snapshot
 from blockrl.algorithms.core.settings import AlgoSettings, Stop
 from blockrl.algorithms.core.streams import Key
 from blockrl.algorithms.core.trainer import LearnerCall, Trainer
-from blockrl.envs.errors import InputError
+from blockrl.envs.common.errors import InputError
 
 S = TypeVar("S", bound=AlgoSettings)
 F = TypeVar("F")

@@ -6,8 +6,8 @@ from torch import Tensor, nn
 from blockrl.algorithms.core.updates.objective import Batch, Terms
 from blockrl.algorithms.dbc.losses import bisimulation_loss, gaussian_nll
 from blockrl.algorithms.dbc.settings import DBCSettings
-from blockrl.algorithms.goal.networks import mlp
-from blockrl.algorithms.goal.rewarded import JointRepresentation, rewarded_method
+from blockrl.algorithms.goal.control.rewarded import JointRepresentation, rewarded_method
+from blockrl.algorithms.goal.networks.actor_critic import mlp
 
 _MIN_STD, _MAX_STD = 1e-4, 10.0
 

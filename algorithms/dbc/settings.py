@@ -1,10 +1,10 @@
 """DBC's settings and presets."""
 
 from blockrl.algorithms.core.settings import Preset, PresetName
-from blockrl.algorithms.goal.presets import PerTask, reach_or
-from blockrl.algorithms.goal.rewarded_settings import RewardedSettings, rewarded_preset
-from blockrl.algorithms.goal.settings import Weight
-from blockrl.envs.settings import EnvSettings
+from blockrl.algorithms.goal.settings.presets import PerTask, reach_or
+from blockrl.algorithms.goal.settings.rewarded import RewardedSettings, rewarded_preset
+from blockrl.algorithms.goal.settings.shared import Weight
+from blockrl.envs.common.settings import EnvSettings
 
 _PAPER = {
     "lr": PerTask(reach=1e-4, door=1e-4, push=1e-4, pickup=1e-3),

@@ -7,10 +7,10 @@ from typing import Any, ClassVar, Self
 from pydantic import Field
 
 from blockrl.algorithms.core.settings import AlgoSettings, Preset, PresetName, Stop
+from blockrl.envs.common.errors import InputError
+from blockrl.envs.common.loading import UserEnvSettings, load
+from blockrl.envs.common.settings import EnvSettings, Kind
 from blockrl.envs.discrete.settings import Eta
-from blockrl.envs.errors import InputError
-from blockrl.envs.loading import UserEnvSettings, load
-from blockrl.envs.settings import EnvSettings, Kind
 
 _MOST_RAISED = 128
 

@@ -4,7 +4,7 @@ import inspect
 import math
 import warnings
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 import torch
@@ -12,20 +12,20 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from blockrl.algorithms.core.policy import Graph, Memory, Policy
-from blockrl.algorithms.goal.context import Context
-from blockrl.algorithms.goal.deployed import graph_of
-from blockrl.algorithms.goal.encoders import Encoder
-from blockrl.algorithms.goal.networks import Actor
-from blockrl.algorithms.goal.relations import Relations
-from blockrl.algorithms.goal.settings import GoalSettings
-from blockrl.algorithms.goal.spatial_softmax import SpatialSoftmaxEncoder
-from blockrl.algorithms.registry import find_encoder
-from blockrl.envs.adapter import refuse_whole_result
-from blockrl.envs.errors import InputError
+from blockrl.algorithms.goal.export import graph_of
+from blockrl.algorithms.goal.networks.actor_critic import Actor
+from blockrl.algorithms.goal.networks.context import Context
+from blockrl.algorithms.goal.networks.encoders import Encoder
+from blockrl.algorithms.goal.networks.registry import find_encoder
+from blockrl.algorithms.goal.settings.shared import GoalSettings
+from blockrl.envs.common.adapter import refuse_whole_result
+from blockrl.envs.common.errors import InputError
 from blockrl.envs.goal.contract import Frames, GoalTaskSpec
 from blockrl.envs.goal.layout import ObservationLayout
 from blockrl.envs.goal.scaling import image_sides, scale_actions
 
+Exploration = Callable[[int, Tensor, Tensor], Tensor]
+"""Is given a step's index, its latents and the sampled actions. Returns the actions to take."""
 _SAME_ASPECT = 0.05
 
 
@@ -50,30 +50,15 @@ def build_encoder(description: Mapping[str, Any], layout: ObservationLayout) -> 
     return encoder(layout, description["latent_size"], **{key: description[key] for key in taken})
 
 
-def layout_in(description: Mapping[str, Any]) -> ObservationLayout:
-    """Return a policy's layout. Format 1 had one RGB camera, and stored its shape alone."""
-    if "layout" in description:
-        return ObservationLayout.model_validate(description["layout"])
-    return ObservationLayout.of_rgb(description["image_shape"], size=48)
-
-
 class GoalPolicy(Policy):
     """Moves towards the goal image. Its memory is a stack of latents, and `act` has no noise."""
 
     def __init__(self, description: dict[str, Any]) -> None:
         super().__init__(description)
-        self.layout = layout_in(description)
+        self.layout = ObservationLayout.model_validate(description["layout"])
         self.encoder = build_encoder(description, self.layout)
         self.context = Context(self.layout, description["latent_size"])
-        axes, objects = len(description["action_low"]), description.get("related_objects")
-        self.actor = Actor(
-            description["latent_size"],
-            description["hidden"],
-            axes,
-            description["relative_goal"],
-            self.context.size,
-            None if objects is None else Relations(axes, objects),
-        )
+        self.actor = self._new_actor()
         self.reset()
 
     def reset(self) -> None:
@@ -86,13 +71,17 @@ class GoalPolicy(Policy):
         return latents
 
     @property
-    def tracks(self) -> bool:
-        """Whether it remembers where the objects are, as a pusher must while its arm hides them."""
-        return self.actor.relations is not None and self.actor.relations.pusher.fitted
+    def remembered(self) -> int:
+        """How many earlier latents it keeps."""
+        return self.layout.frames - 1
+
+    def exploration(self, rng: np.random.Generator, steps: int, count: int) -> Exploration | None:
+        """Return what changes its actions in so many exploring episodes, if anything does."""
+        return None
 
     def blank_memory(self, count: int) -> Memory:
         """Return zeros for so many new episodes. Most policies remember nothing."""
-        if not (remembered := max(self.layout.frames - 1, int(self.tracks))):
+        if not (remembered := self.remembered):
             return {}
         earlier = self.context.gain.new_zeros(count, remembered, self.actor.latent_size)
         return {"earlier_latents": earlier, "started": earlier.new_zeros(count)}
@@ -178,19 +167,19 @@ class GoalPolicy(Policy):
                 "Change only what leaves the spaces as they are."
             )
 
-    def _latents(self, frames: Tensor, memory: Memory) -> tuple[Tensor, Tensor]:
-        """Return the frames' latents as they are seen, and with their objects tracked."""
-        relations = self.actor.relations
-        if relations is None or not self.tracks:
-            return (seen := self.encoder(frames)), seen
-        encoder = cast(SpatialSoftmaxEncoder, self.encoder)
-        seen, doubts = encoder.with_doubts(frames, len(relations.found))
-        hands, earlier = (
-            seen[:, : relations.axes],
-            relations.places(memory["earlier_latents"][:, 0]),
+    def _new_actor(self, kind: Callable[..., Actor] = Actor) -> Actor:
+        sizes = self.description
+        return kind(
+            sizes["latent_size"],
+            sizes["hidden"],
+            len(sizes["action_low"]),
+            sizes["relative_goal"],
+            self.context.size,
         )
-        places = relations.pusher.track(hands, earlier, relations.places(seen), doubts)
-        return seen, torch.cat([hands, (places * relations.found[:, None]).flatten(1)], dim=1)
+
+    def _latents(self, frames: Tensor, memory: Memory) -> tuple[Tensor, Tensor]:
+        """Return the frames' latents at an episode's first step, and at a later one."""
+        return (seen := self.encoder(frames)), seen
 
     def _check_aspects(self, observation: Mapping[str, Any]) -> None:
         for image in self.layout.images:

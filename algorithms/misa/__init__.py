@@ -1,5 +1,5 @@
 """MISA: model-irrelevance state abstractions (Zhang et al., 2020), given a goal."""
 
-from blockrl.algorithms.core.lazy import rllib_names
+from blockrl.algorithms.core.registry.rllib_classes import rllib_names
 
 __getattr__ = rllib_names(__name__)

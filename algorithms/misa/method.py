@@ -5,9 +5,9 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from blockrl.algorithms.core.updates.objective import Batch, Terms
-from blockrl.algorithms.goal.encoders import Decoder, GaussianEncoder
-from blockrl.algorithms.goal.networks import mlp
-from blockrl.algorithms.goal.rewarded import JointRepresentation, rewarded_method
+from blockrl.algorithms.goal.control.rewarded import JointRepresentation, rewarded_method
+from blockrl.algorithms.goal.networks.actor_critic import mlp
+from blockrl.algorithms.goal.networks.encoders import Decoder, GaussianEncoder
 from blockrl.algorithms.misa.losses import adversarial_terms, l1_norm
 from blockrl.algorithms.misa.settings import MISASettings
 

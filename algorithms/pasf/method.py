@@ -1,15 +1,16 @@
 """PA-SF, epoch by epoch."""
 
-from blockrl.algorithms.core.method import Cost, Metrics, Score
+from blockrl.algorithms.core.cost import Cost
+from blockrl.algorithms.core.method import Metrics, Score
 from blockrl.algorithms.core.settings import Stop
 from blockrl.algorithms.core.workers import Workers
-from blockrl.algorithms.goal import diagnostics
-from blockrl.algorithms.goal.control import SACController
-from blockrl.algorithms.goal.cost import CostModel
-from blockrl.algorithms.goal.hindsight import SkewedGoals
-from blockrl.algorithms.goal.method import goal_method
-from blockrl.algorithms.goal.sampling import collect, warm_up
-from blockrl.algorithms.goal.trainer import GoalParts, GoalTrainer
+from blockrl.algorithms.goal.control.controller import SACController
+from blockrl.algorithms.goal.evaluation import diagnostics
+from blockrl.algorithms.goal.evaluation.cost import CostModel
+from blockrl.algorithms.goal.method import GoalParts, goal_method
+from blockrl.algorithms.goal.replay.hindsight import SkewedGoals
+from blockrl.algorithms.goal.rollout.sampling import collect, warm_up
+from blockrl.algorithms.goal.trainer import GoalTrainer
 from blockrl.algorithms.pasf.parts import VAEGoals, VAERepresentation
 from blockrl.algorithms.pasf.settings import PASFSettings
 from blockrl.envs.goal.contract import GoalTaskSpec

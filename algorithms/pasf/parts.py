@@ -8,10 +8,9 @@ from torch import Generator, Tensor
 
 from blockrl.algorithms.core.method import Metrics
 from blockrl.algorithms.core.updates.objective import Batch, Objective, Terms
-from blockrl.algorithms.goal.hindsight import SkewedGoals
-from blockrl.algorithms.goal.parts import EncoderBatch, Representation
-from blockrl.algorithms.goal.plan import per_domain
-from blockrl.algorithms.goal.trainer import GoalTrainer
+from blockrl.algorithms.goal.replay.hindsight import SkewedGoals
+from blockrl.algorithms.goal.replay.plan import per_domain
+from blockrl.algorithms.goal.trainer import EncoderBatch, GoalTrainer, Representation
 from blockrl.algorithms.pasf.settings import PASFSettings
 from blockrl.algorithms.pasf.vae import VAE
 from blockrl.envs.goal.contract import Frames

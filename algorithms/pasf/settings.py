@@ -1,17 +1,16 @@
 """PA-SF's settings and presets."""
 
 import math
-from collections.abc import Mapping
-from typing import Any, ClassVar, Literal
+from typing import Any, Literal
 
 from pydantic import Field
 
 from blockrl.algorithms.core.settings import Preset, PresetName
-from blockrl.algorithms.goal.hindsight_settings import HindsightSettings
-from blockrl.algorithms.goal.presets import PerTask, goal_preset, reach_or
-from blockrl.algorithms.goal.settings import BatchSize, Count, Weight, Width
-from blockrl.envs.errors import InputError
-from blockrl.envs.settings import EnvSettings
+from blockrl.algorithms.goal.settings.hindsight import HindsightSettings
+from blockrl.algorithms.goal.settings.presets import PerTask, goal_preset, reach_or
+from blockrl.algorithms.goal.settings.shared import BatchSize, Count, Weight, Width
+from blockrl.envs.common.errors import InputError
+from blockrl.envs.common.settings import EnvSettings
 
 # By schedule: the epoch from which the VAE trains only now and then, and how often.
 _THINNING = {1: (300, 3), 2: (100, 2)}
@@ -67,8 +66,6 @@ PRESETS: dict[str, dict[str, Any]] = {
 
 class PASFSettings(HindsightSettings):
     """PA-SF: reach goal images in unseen domains, by aligning a VAE's latents across seen ones."""
-
-    format_1: ClassVar[Mapping[str, Any]] = {"pixel_variance": 1.0}
 
     latent_size: Width = 8
     """The length of a frame's code."""

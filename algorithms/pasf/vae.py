@@ -6,7 +6,7 @@ import torch
 from torch import Generator, Tensor, nn
 
 from blockrl.algorithms.core.updates.objective import Batch, Terms
-from blockrl.algorithms.goal.encoders import Decoder, Encoder, GaussianEncoder
+from blockrl.algorithms.goal.networks.encoders import Decoder, Encoder, GaussianEncoder
 from blockrl.algorithms.pasf import losses
 from blockrl.algorithms.pasf.settings import PASFSettings
 from blockrl.envs.goal.layout import ObservationLayout

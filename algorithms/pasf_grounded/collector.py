@@ -7,11 +7,11 @@ from typing import cast
 import numpy as np
 
 from blockrl.algorithms.core.policy import Arrays
-from blockrl.algorithms.goal.collector import GoalCollector, draw_seeds
-from blockrl.algorithms.goal.plan import buffer_layout
 from blockrl.algorithms.goal.policy import GoalPolicy
-from blockrl.algorithms.goal.windows import windows
-from blockrl.algorithms.pasf_grounded.heading import heading_errors
+from blockrl.algorithms.goal.replay.plan import buffer_layout
+from blockrl.algorithms.goal.replay.windows import windows
+from blockrl.algorithms.goal.rollout.collector import GoalCollector, draw_seeds
+from blockrl.algorithms.pasf_grounded.offline.heading import heading_errors
 from blockrl.envs.datasets.logs import Logs, Piece
 from blockrl.envs.datasets.settings import DataSettings
 from blockrl.envs.goal.contract import Frames

@@ -1,27 +1,29 @@
 """Grounded PA-SF, epoch by epoch."""
 
 import math
-from dataclasses import dataclass
-from typing import Any
 
-import torch
-
-from blockrl.algorithms.core.method import Cost, Metrics
+from blockrl.algorithms.core.cost import Cost
+from blockrl.algorithms.core.method import Metrics
 from blockrl.algorithms.core.settings import Stop
 from blockrl.algorithms.core.workers import Workers
-from blockrl.algorithms.goal import diagnostics
-from blockrl.algorithms.goal.cost import CostModel
-from blockrl.algorithms.goal.hindsight import SkewedGoals
-from blockrl.algorithms.goal.method import goal_method
-from blockrl.algorithms.goal.plan import buffer_layout, learning_domains, plan_round
-from blockrl.algorithms.goal.sampling import collect, warm_up
-from blockrl.algorithms.goal.trainer import GoalParts, GoalTrainer
-from blockrl.algorithms.pasf_grounded import logs, robot, scoring
+from blockrl.algorithms.goal.evaluation import diagnostics
+from blockrl.algorithms.goal.evaluation.cost import CostModel
+from blockrl.algorithms.goal.method import GoalParts, goal_method
+from blockrl.algorithms.goal.replay.hindsight import SkewedGoals
+from blockrl.algorithms.goal.replay.plan import buffer_layout, learning_domains, plan_round
+from blockrl.algorithms.goal.rollout.sampling import collect, warm_up
+from blockrl.algorithms.goal.trainer import GoalTrainer
+from blockrl.algorithms.pasf_grounded.augmentation.corruptions import Corrupted
 from blockrl.algorithms.pasf_grounded.collector import GroundedCollector
-from blockrl.algorithms.pasf_grounded.corruptions import Corrupted
-from blockrl.algorithms.pasf_grounded.format_1 import method as format_1
-from blockrl.algorithms.pasf_grounded.parts import ContactGoals, HandController, ObjectReward
-from blockrl.algorithms.pasf_grounded.representation import GroundedRepresentation as Grounded
+from blockrl.algorithms.pasf_grounded.control.parts import (
+    ContactGoals,
+    HandController,
+    ObjectReward,
+)
+from blockrl.algorithms.pasf_grounded.offline import logs, robot, scoring
+from blockrl.algorithms.pasf_grounded.perception.representation import (
+    GroundedRepresentation as Grounded,
+)
 from blockrl.algorithms.pasf_grounded.settings import PASFGroundedSettings
 from blockrl.envs.goal.contract import GoalTaskSpec
 
@@ -67,8 +69,6 @@ _NO_SPEED = (
 def training_step(workers: GroundedWorkers) -> Metrics:
     """One epoch: get more episodes, tune the encoders, and train the actor."""
     settings, epoch = workers.settings, workers.progress.iteration
-    if settings.encoder == "keypoints":
-        return format_1.training_step(workers)
     if workers.task_spec.one_robot and not settings.data:
         metrics = robot.iterate(
             workers, lambda own: ({} if own else ground(workers)) | _fit(workers, own)
@@ -205,8 +205,6 @@ def _encoder_updates(settings: PASFGroundedSettings, epoch: int) -> int:
 
 def estimate(workers: GroundedWorkers, stop: Stop) -> Cost:
     """Time a little of each kind of work, and scale it up. SAC counts, needed or not."""
-    if workers.settings.encoder == "keypoints":
-        return format_1.estimate(workers, stop)
     settings = workers.settings
     model = (logs.LoggedCost if settings.data else CostModel)(workers, stop)
     later = sum(_encoder_updates(settings, epoch) for epoch in range(model.epochs))
@@ -221,14 +219,7 @@ def estimate(workers: GroundedWorkers, stop: Stop) -> Cost:
     )
 
 
-@dataclass(frozen=True)
-class _Parts(GoalParts):
-    def __call__(self, settings: Any, task_spec: Any, device: torch.device) -> GoalTrainer:
-        parts = format_1.PARTS if settings.encoder == "keypoints" else self
-        return GoalTrainer(settings, task_spec, device, parts)
-
-
-PARTS = _Parts(Grounded, Corrupted, ContactGoals, ObjectReward, HandController)
+PARTS = GoalParts(Grounded, Corrupted, ContactGoals, ObjectReward, HandController)
 METHOD = goal_method(
     PASFGroundedSettings,
     training_step,

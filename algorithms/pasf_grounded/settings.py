@@ -1,18 +1,18 @@
 """Grounded PA-SF's settings and presets."""
 
 from collections.abc import Mapping
-from typing import Any, ClassVar, Literal
+from typing import Any, Literal
 
 from pydantic import Field
 
 from blockrl.algorithms.core.settings import Preset, PresetName, Stop
-from blockrl.algorithms.goal.hindsight_settings import HindsightSettings
-from blockrl.algorithms.goal.presets import goal_preset
-from blockrl.algorithms.goal.settings import BatchSize, Count, PositiveCount, Rate, Share
+from blockrl.algorithms.goal.settings.hindsight import HindsightSettings
+from blockrl.algorithms.goal.settings.presets import goal_preset
+from blockrl.algorithms.goal.settings.shared import BatchSize, Count, PositiveCount, Rate, Share
+from blockrl.envs.common.errors import InputError
+from blockrl.envs.common.settings import EnvSettings
 from blockrl.envs.datasets.settings import DataSettings
-from blockrl.envs.errors import InputError
-from blockrl.envs.sawyer.settings import ReachSettings
-from blockrl.envs.settings import EnvSettings
+from blockrl.envs.tasks.sawyer.settings import ReachSettings
 
 _LEARNING = {
     "warmup_hold": 3,
@@ -54,8 +54,6 @@ _SMOKE = {
 
 class PASFGroundedSettings(HindsightSettings):
     """PA-SF grounded: reach goal images on latents that measure the hand and the objects."""
-
-    format_1: ClassVar[Mapping[str, Any]] = {"encoder": "keypoints"}
 
     name: str = "pasf-grounded"
     """The method."""
@@ -115,9 +113,7 @@ class PASFGroundedSettings(HindsightSettings):
     def check(self, env: EnvSettings) -> None:
         """Raise `InputError` for settings that contradict each other."""
         super().check(env)
-        if self.data and self.encoder == "keypoints":
-            raise InputError("data.path: format 1's method cannot learn from logs.")
-        if self.encoder not in (None, "spatial-softmax", "keypoints"):
+        if self.encoder not in (None, "spatial-softmax"):
             raise InputError(
                 "algo.encoder: pasf-grounded reads objects and outlines from its own encoder. "
                 f"Try {self.encoder} with pasf, or with a baseline."

@@ -1,13 +1,14 @@
 """PPO from start to score: pretraining in randomised domains, then training in the target."""
 
+import itertools
 import math
-import time
 from collections.abc import Iterator
 
 import numpy as np
 
 from blockrl.algorithms.core.collector import RolloutRequest
-from blockrl.algorithms.core.method import Cost, Metrics, Score
+from blockrl.algorithms.core.cost import Cost, Work, seconds_of, total_work
+from blockrl.algorithms.core.method import Metrics, Score
 from blockrl.algorithms.core.policy import Arrays
 from blockrl.algorithms.core.settings import Stop
 from blockrl.algorithms.core.streams import seed_of
@@ -63,18 +64,15 @@ def estimate(workers: PPOWorkers, stop: Stop) -> Cost:
     settings, simulator = workers.settings, workers.task_spec.simulator
     count = min(settings.batch_episodes, workers.task_spec.lockstep)
     _train(workers, 1)
-    started = time.process_time()
-    _train(workers, count)
-    trained = time.process_time()
-    scoring.evaluate(workers, count)
-    scored = (time.process_time() - trained) * settings.eval_episodes / settings.iteration_episodes
-
-    length = workers.progress.env_steps / workers.progress.episodes
-    pretraining = settings.pretraining_episodes
-    episodes = min(
-        pretraining + (stop.episodes or math.inf),
-        pretraining + (stop.env_steps or math.inf) / length,
-        (stop.iterations or math.inf) * settings.iteration_episodes,
+    training = seconds_of(lambda: _train(workers, count)) * settings.iteration_episodes
+    score = seconds_of(lambda: scoring.evaluate(workers, count)) * settings.eval_episodes
+    length, each = (
+        workers.progress.env_steps / workers.progress.episodes,
+        settings.iteration_episodes,
+    )
+    iteration = Work(each, each * length, (training + score) / count)
+    pretraining = [Work(seconds=iteration.seconds)] * math.ceil(
+        settings.pretraining_episodes / each
     )
     preprocessor = Preprocessor(workers.task_spec.observation, settings.image_size)
     episode_bytes = (
@@ -82,7 +80,7 @@ def estimate(workers: PPOWorkers, stop: Stop) -> Cost:
     )
     actor_bytes = sum(weights.nbytes for weights in workers.snapshot().weights.values())
     return Cost(
-        seconds=(trained - started + scored) * episodes / count,
+        seconds=total_work(itertools.chain(pretraining, itertools.repeat(iteration)), stop).seconds,
         # The batch, its rows for the networks, and those for RND.
         buffer_bytes=3 * settings.batch_episodes * episode_bytes,
         # The weights and two moments of at most four networks.

@@ -1,15 +1,14 @@
 """PPO's settings."""
 
-from collections.abc import Mapping
 from typing import Any, ClassVar
 
 from pydantic import Field
 
 from blockrl.algorithms.core.settings import Preset, PresetName, Stop
 from blockrl.algorithms.discrete.settings import DiscreteSettings
+from blockrl.envs.common.errors import InputError
+from blockrl.envs.common.settings import EnvSettings
 from blockrl.envs.discrete.settings import TabularSettings
-from blockrl.envs.errors import InputError
-from blockrl.envs.settings import EnvSettings
 
 _PAPER_EPISODES = 500_000
 _SMOKE = {
@@ -25,8 +24,6 @@ class PPOSettings(DiscreteSettings):
 
     needs_eta: ClassVar[bool] = False
     stacks: ClassVar[bool] = True
-    format_1: ClassVar[Mapping[str, Any]] = {"standardise": False}
-
     name: str = "ppo"
     """The method."""
     iteration_episodes: int = Field(1000, ge=1, le=1_000_000)

@@ -16,7 +16,6 @@ from blockrl.algorithms.discrete.collector import join
 from blockrl.algorithms.discrete.losses import log_of_taken
 from blockrl.algorithms.discrete.moments import Moments
 from blockrl.algorithms.discrete.policy import describe_target
-from blockrl.algorithms.ppo.format_2 import upgraded
 from blockrl.algorithms.ppo.losses import generalised_advantages, ppo_losses
 from blockrl.algorithms.ppo.networks import ActorCritic
 from blockrl.algorithms.ppo.novelty import Novelty
@@ -96,7 +95,7 @@ class PPOTrainer(Trainer[PPOSettings, DiscreteTaskSpec]):
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         """Take over a saved state."""
-        super().load_state_dict(upgraded(state, self))
+        super().load_state_dict(state)
         if self.moments:
             self._standardise(self.moments)
 

@@ -1,9 +1,9 @@
 """Skew-Fit's presets: PA-SF's, less all that aligns the domains."""
 
 from blockrl.algorithms.core.settings import Preset, PresetName
-from blockrl.algorithms.goal.presets import PerTask, goal_preset, reach_or
+from blockrl.algorithms.goal.settings.presets import PerTask, goal_preset, reach_or
 from blockrl.algorithms.pasf.settings import PRESETS, PASFSettings
-from blockrl.envs.settings import EnvSettings
+from blockrl.envs.common.settings import EnvSettings
 
 _UNALIGNED = {"alpha_mmd": 0.0, "alpha_diff": 0.0, "aligned_share": 0.0, "domain_decoder": False}
 _PAPER = {

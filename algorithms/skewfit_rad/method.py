@@ -2,9 +2,9 @@
 
 from torch import Generator, Tensor
 
-from blockrl.algorithms.goal.encoders import by_camera
 from blockrl.algorithms.goal.method import vary
-from blockrl.algorithms.goal.parts import Augmentation
+from blockrl.algorithms.goal.networks.encoders import by_camera
+from blockrl.algorithms.goal.trainer import Augmentation
 from blockrl.algorithms.pasf.method import METHOD as PASF
 from blockrl.algorithms.skewfit_rad.augmentations import AUGMENTATIONS
 from blockrl.algorithms.skewfit_rad.settings import SkewFitRADSettings

@@ -1,12 +1,12 @@
 """TASID's loop. An iteration fits the inverse model of one step."""
 
 import math
-import time
 
 import numpy as np
 
 from blockrl.algorithms.core.collector import RolloutRequest
-from blockrl.algorithms.core.method import Cost, Metrics, Score
+from blockrl.algorithms.core.cost import Cost, Work, total_work
+from blockrl.algorithms.core.method import Metrics, Score
 from blockrl.algorithms.core.settings import Stop
 from blockrl.algorithms.core.workers import Workers
 from blockrl.algorithms.discrete import scoring
@@ -71,21 +71,18 @@ def final_score(workers: TASIDWorkers) -> Score:
 def estimate(workers: TASIDWorkers, stop: Stop) -> Cost:
     """Time the first iterations, and scale them to the steps of the robust route."""
     settings, simulator = workers.settings, workers.task_spec.simulator
-    starts, started = len(simulator.starts), time.perf_counter()
+    starts = len(simulator.starts)
     rows = [workers.iterate(training_step) for _ in range(_TIMED_ITERATIONS)]
     # The last row leaves out the costs of starting up.
     steps = max(rows[-1]["env_steps"] - rows[-2]["env_steps"], 1)
     step_s, fit_s = rows[-1]["time/sampling_s"] / steps, rows[-1]["time/learning_s"]
-
     route, episodes = _route_length(workers), settings.n_d * starts
     # Slips keep a few episodes running for about twice the route.
     lengths = np.tile(np.minimum(1 + np.arange(min(simulator.horizon, 2 * route)), route), starts)
-    lengths = lengths[: stop.iterations][: stop.episodes and math.ceil(stop.episodes / episodes)]
-    env_steps = min(episodes * int(lengths.sum()), stop.env_steps or math.inf)
-    env_steps += 4 * settings.eval_episodes * route
+    iterations = (Work(episodes, n, n * step_s + fit_s) for n in (episodes * lengths).tolist())
     preprocessor = Preprocessor(workers.task_spec.observation, settings.image_size)
     return Cost(
-        seconds=time.perf_counter() - started + env_steps * step_s + len(lengths) * fit_s,
+        seconds=total_work(iterations, stop).seconds + 4 * settings.eval_episodes * route * step_s,
         buffer_bytes=2 * episodes * math.prod(preprocessor.shape) * preprocessor.dtype.itemsize,
         checkpoint_bytes=sum(array.nbytes for array in workers.snapshot().weights.values()),
     )

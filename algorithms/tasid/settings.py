@@ -6,8 +6,8 @@ from pydantic import Field
 
 from blockrl.algorithms.core.settings import Preset, PresetName, Stop
 from blockrl.algorithms.discrete.settings import DiscreteSettings
-from blockrl.envs.errors import InputError
-from blockrl.envs.settings import EnvSettings
+from blockrl.envs.common.errors import InputError
+from blockrl.envs.common.settings import EnvSettings
 
 MAX_STARTS = 16
 _PAPER_EPISODES = 500_000

@@ -1,16 +1,16 @@
 """TASID-EM: play, refit the emissions on everything, double the data, and repeat."""
 
 import math
-import time
+from collections.abc import Iterator
 
 from blockrl.algorithms.core.collector import RolloutRequest
-from blockrl.algorithms.core.method import Cost, Metrics, Score
+from blockrl.algorithms.core.cost import Cost, Work, seconds_of, total_work
+from blockrl.algorithms.core.method import Metrics, Score
 from blockrl.algorithms.core.settings import Stop
 from blockrl.algorithms.core.workers import Workers
 from blockrl.algorithms.discrete import scoring
 from blockrl.algorithms.discrete.collector import request_sizes
 from blockrl.algorithms.discrete.method import discrete_method
-from blockrl.algorithms.tasid_em import checks
 from blockrl.algorithms.tasid_em.collector import FilterCollector
 from blockrl.algorithms.tasid_em.policy import FilterPolicy
 from blockrl.algorithms.tasid_em.settings import TASIDEMSettings
@@ -19,6 +19,7 @@ from blockrl.algorithms.tasid_em.trainer import (
     buffer_episodes,
     working_bytes,
 )
+from blockrl.algorithms.tasid_em.validation import checks
 from blockrl.envs.discrete.contract import DiscreteTaskSpec
 from blockrl.envs.discrete.observations import Preprocessor
 
@@ -54,28 +55,25 @@ def estimate(workers: FilterWorkers, stop: Stop) -> Cost:
     few, more = 4, 24
     _collect(workers, few)
     workers.learn(FilterTrainer.refit)
-    fixed = _seconds_to_refit(workers)
-    started = time.process_time()
-    _collect(workers, more)
-    to_play = (time.process_time() - started) / more
-    to_fit = max(_seconds_to_refit(workers) - fixed, fixed / 10) / more
+    fixed = seconds_of(lambda: workers.learn(FilterTrainer.refit))
+    to_play = seconds_of(lambda: _collect(workers, more)) / more
+    to_fit = max(seconds_of(lambda: workers.learn(FilterTrainer.refit)) - fixed, fixed / 10) / more
+    length = workers.progress.env_steps / (few + more)
+    limit = buffer_episodes(settings, workers.task_spec)
 
-    length, limit = (
-        workers.progress.env_steps / (few + more),
-        buffer_episodes(settings, workers.task_spec),
-    )
-    episodes = min(stop.episodes or math.inf, (stop.env_steps or math.inf) / length)
-    seconds, played, iterations = 0.0, 0, 0
-    while played < episodes and iterations < (stop.iterations or math.inf):
-        count = _next_batch(workers, played)
-        played, iterations = played + count, iterations + 1
-        seconds += (count + settings.eval_episodes) * to_play + fixed + min(played, limit) * to_fit
+    def iterations() -> Iterator[Work]:
+        played = 0
+        while True:
+            played += (count := _next_batch(workers, played))
+            playing = (count + settings.eval_episodes) * to_play
+            yield Work(count, count * length, playing + fixed + min(played, limit) * to_fit)
 
+    total = total_work(iterations(), stop)
     preprocessor = Preprocessor(workers.task_spec.observation, settings.image_size)
-    kept = min(played, limit)
+    kept = min(int(total.episodes), limit)
     stored = kept * (horizon + 1) * math.prod(preprocessor.shape) * preprocessor.dtype.itemsize
     weights = sum(array.nbytes for array in workers.snapshot().weights.values())
-    return Cost(seconds, kept * working_bytes(settings, workers.task_spec), stored + weights)
+    return Cost(total.seconds, kept * working_bytes(settings, workers.task_spec), stored + weights)
 
 
 def _collect(workers: FilterWorkers, count: int) -> None:
@@ -90,12 +88,6 @@ def _next_batch(workers: FilterWorkers, played: int) -> int:
     """Return the next iteration's episodes. No budget cuts them, so a run extends exactly."""
     settings = workers.settings
     return min(played or settings.first_episodes, buffer_episodes(settings, workers.task_spec))
-
-
-def _seconds_to_refit(workers: FilterWorkers) -> float:
-    started = time.process_time()
-    workers.learn(FilterTrainer.refit)
-    return time.process_time() - started
 
 
 METHOD = discrete_method(

@@ -10,11 +10,15 @@ import torch
 from torch import Tensor, nn
 
 from blockrl.algorithms.discrete.policy import Choose, DiscretePolicy, Memory
-from blockrl.algorithms.tasid_em.codebook import Codebook
-from blockrl.algorithms.tasid_em.emissions import SharedNetwork, StepGaussians, favour_unseen
+from blockrl.algorithms.tasid_em.emissions.codebook import Codebook
+from blockrl.algorithms.tasid_em.emissions.densities import (
+    SharedNetwork,
+    StepGaussians,
+    favour_unseen,
+)
+from blockrl.algorithms.tasid_em.emissions.tiles import Mosaics
 from blockrl.algorithms.tasid_em.hmm import carried_out, correct, likelihoods, predict
 from blockrl.algorithms.tasid_em.settings import EXPLORATION
-from blockrl.algorithms.tasid_em.tiles import Mosaics
 from blockrl.envs.discrete.contract import Indices
 
 

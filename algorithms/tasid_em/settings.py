@@ -6,8 +6,8 @@ from pydantic import Field
 
 from blockrl.algorithms.core.settings import Preset, PresetName, Stop
 from blockrl.algorithms.discrete.settings import DiscreteSettings
+from blockrl.envs.common.settings import EnvSettings
 from blockrl.envs.discrete.settings import Eta
-from blockrl.envs.settings import EnvSettings
 
 Emission = Literal["network", "gaussian", "codebook", "tiles"]
 EXPLORATION = 0.05

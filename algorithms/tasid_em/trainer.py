@@ -12,17 +12,17 @@ from blockrl.algorithms.core.method import Metrics
 from blockrl.algorithms.core.policy import Arrays
 from blockrl.algorithms.core.trainer import Trainer
 from blockrl.algorithms.discrete.policy import describe_target
-from blockrl.algorithms.tasid_em import mending
-from blockrl.algorithms.tasid_em.codebook import Guess
-from blockrl.algorithms.tasid_em.coverage import MANY_STATES, renumbered, states_to_fit
-from blockrl.algorithms.tasid_em.diagnostics import estimate_eta
+from blockrl.algorithms.tasid_em.emissions.codebook import Guess
+from blockrl.algorithms.tasid_em.emissions.selection import Contest, Fitted, newest
+from blockrl.algorithms.tasid_em.emissions.tiles import Layout
 from blockrl.algorithms.tasid_em.episodes import Episodes, columns_of, standardise
 from blockrl.algorithms.tasid_em.hmm import carried_out
-from blockrl.algorithms.tasid_em.models import Contest, Fitted, newest
 from blockrl.algorithms.tasid_em.policy import FilterPolicy
 from blockrl.algorithms.tasid_em.settings import TASIDEMSettings
-from blockrl.algorithms.tasid_em.tiles import Layout
-from blockrl.algorithms.tasid_em.validation import validate
+from blockrl.algorithms.tasid_em.table import repair as mending
+from blockrl.algorithms.tasid_em.table.coverage import MANY_STATES, renumbered, states_to_fit
+from blockrl.algorithms.tasid_em.validation.diagnostics import estimate_eta
+from blockrl.algorithms.tasid_em.validation.held_out import validate
 from blockrl.envs.discrete.contract import DiscreteTaskSpec, Simulator
 from blockrl.envs.discrete.observations import Preprocessor
 from blockrl.envs.discrete.planning import robust_q
@@ -169,12 +169,9 @@ class FilterTrainer(Trainer[TASIDEMSettings, DiscreteTaskSpec]):
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        """Take over a saved state. Format 1 names only the emission model."""
+        """Take over a saved state."""
         self._buffer = dict(state["buffer"])
-        own = self.policy.description
-        self.policy = FilterPolicy(
-            state.get("description") or own | {"emission": state["emission"]}
-        )
+        self.policy = FilterPolicy(state["description"])
         self.policy.load_state_dict(state["weights"])
         self.policy.to(self.device)
 

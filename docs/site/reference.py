@@ -12,13 +12,13 @@ from mkdocs.config.defaults import MkDocsConfig
 from mkdocs.plugins import event_priority
 from pydantic import BaseModel
 
-from blockrl.algorithms.registry import ALGORITHMS
+from blockrl.algorithms.core.registry.methods import ALGORITHMS
 from blockrl.envs.datasets.settings import DataSettings
 from blockrl.envs.discrete.user_settings import UserTargetSettings
-from blockrl.envs.goal.user_settings import UserGoalSettings
 from blockrl.envs.registry import ENVIRONMENTS, env_settings_class
-from blockrl.platform import listing
-from blockrl.platform.cli import app
+from blockrl.envs.user_goal import UserGoalSettings
+from blockrl.platform.cli import listing
+from blockrl.platform.cli.commands import app
 from blockrl.platform.spec.sections import Sections
 
 

@@ -6,7 +6,7 @@ import re
 import numpy as np
 from numpy.typing import NDArray
 
-from blockrl.envs.errors import InputError
+from blockrl.envs.common.errors import InputError
 
 Rows = NDArray[np.float32]
 """[steps, axes]."""

@@ -6,10 +6,10 @@ from collections.abc import Sequence
 import numpy as np
 from PIL import Image
 
+from blockrl.envs.common.errors import InputError
+from blockrl.envs.common.findings import Finding
 from blockrl.envs.datasets.cameras import check_cameras
 from blockrl.envs.datasets.logs import Logs
-from blockrl.envs.errors import InputError
-from blockrl.envs.findings import Finding
 from blockrl.envs.goal.rollouts import Recording
 
 _SAMPLED, _LONGEST = 24, 100

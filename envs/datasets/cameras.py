@@ -7,9 +7,9 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
+from blockrl.envs.common.errors import InputError
+from blockrl.envs.common.findings import Finding
 from blockrl.envs.datasets.logs import Logs
-from blockrl.envs.errors import InputError
-from blockrl.envs.findings import Finding
 from blockrl.envs.goal.scaling import resize
 
 Grey = NDArray[np.float32]

@@ -13,8 +13,8 @@ import numpy as np
 from gymnasium.spaces import Dict
 from numpy.typing import NDArray
 
+from blockrl.envs.common.errors import InputError
 from blockrl.envs.datasets.actions import Rows, bounds, matching_columns, offsets
-from blockrl.envs.errors import InputError
 from blockrl.envs.goal.scaling import Frames, image_axes, image_sides
 from blockrl.envs.goal.spaces import image_entry, named_entries, named_spaces
 

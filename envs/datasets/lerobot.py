@@ -16,9 +16,9 @@ from numpy.typing import NDArray
 from PIL import Image
 from pyarrow import parquet
 
+from blockrl.envs.common.errors import InputError, suggest
 from blockrl.envs.datasets.contract import Dataset, reading
 from blockrl.envs.datasets.video import Videos
-from blockrl.envs.errors import InputError, suggest
 from blockrl.envs.goal.scaling import image_sides
 
 _NUMBERS = ("float", "int", "uint")

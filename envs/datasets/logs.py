@@ -11,16 +11,16 @@ import numpy as np
 from gymnasium.spaces import Dict
 from numpy.typing import NDArray
 
+from blockrl.envs.common.errors import InputError, suggest
+from blockrl.envs.common.loading import load_extra
 from blockrl.envs.datasets.contract import Dataset
 from blockrl.envs.datasets.settings import LOGS, DataSettings, Fingerprint, in_ranges
-from blockrl.envs.errors import InputError, suggest
 from blockrl.envs.goal.contract import GoalTaskSpec
 from blockrl.envs.goal.layout import Entry
 from blockrl.envs.goal.rollouts import Recording
 from blockrl.envs.goal.scaling import image_axes, resize, unscale_actions
 from blockrl.envs.goal.settings import GoalEnvSettings
 from blockrl.envs.goal.spaces import lay_out, named_entries, with_goals
-from blockrl.envs.loading import load_extra
 
 _PIECE = 500
 _ROUNDING = 1e-6
@@ -182,8 +182,7 @@ class Logs:
     def pieces(self) -> list[Piece]:
         """Return the steps whose actions are within the bounds, with long episodes cut."""
         pieces = []
-        # A run of an earlier release counts its progress in pieces that left no step out.
-        whole = bool(self.data.fingerprint and not self.data.fingerprint.digest)
+        whole = bool(self.data.fingerprint and self.data.fingerprint.all_steps)
         for episode in range(len(self.actions)):
             within = whole | ~self.beyond_bounds(episode).any(1)
             edges = np.flatnonzero(np.diff(within, prepend=False, append=False))

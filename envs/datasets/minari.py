@@ -18,8 +18,8 @@ from minari.data_collector import EpisodeBuffer
 from minari.dataset.minari_storage import MinariStorage
 from numpy.typing import NDArray
 
+from blockrl.envs.common.errors import InputError
 from blockrl.envs.datasets.contract import Dataset, reading
-from blockrl.envs.errors import InputError
 from blockrl.envs.goal.spaces import as_dict
 
 _HDF5, _METADATA = "main_data.hdf5", "metadata.json"

@@ -1,16 +1,14 @@
-"""The `data` section of a spec, and the `env` section of a run that has nothing else."""
+"""The `data` section of a spec."""
 
 import re
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, Self
 
-from pydantic import BeforeValidator, Field, field_validator, model_validator
+from pydantic import BeforeValidator, field_validator, model_validator
 
-from blockrl.envs.errors import InputError
-from blockrl.envs.goal.contract import GoalEpisodes, GoalTaskSpec
-from blockrl.envs.goal.settings import GoalEnvSettings, Names
-from blockrl.envs.settings import Settings
+from blockrl.envs.common.errors import InputError
+from blockrl.envs.common.settings import Settings
+from blockrl.envs.goal.settings import Names
 
 NO_ENV = "dataset"
 """The `env.name` of a spec that gives `data` alone."""
@@ -19,12 +17,14 @@ LOGS = "logs"
 
 
 class Fingerprint(Settings):
-    """What a run found in its dataset when it started. Earlier releases kept the bounds alone."""
+    """What a run found in its dataset when it started."""
 
     episodes: int | None = None
     digest: str | None = None
     action_low: list[float] = []
     action_high: list[float] = []
+    all_steps: bool = False
+    """It also learns from steps whose actions lie beyond those bounds."""
 
 
 class DataSettings(Settings):
@@ -76,40 +76,3 @@ def in_ranges(number: int, ranges: str) -> bool:
     """Return whether a list such as `3,40-79` holds a number."""
     parts = (part.split("-") for part in ranges.split(",") if part)
     return any(int(ends[0]) <= number <= int(ends[-1]) for ends in parts)
-
-
-@dataclass(frozen=True)
-class _Unplayable:
-    task_spec: GoalTaskSpec
-
-    def start(self, domain: str, seeds: Any) -> GoalEpisodes:
-        raise InputError(
-            "This needs an environment to play in, and the run has recorded episodes alone. "
-            "Name one with env.name."
-        )
-
-
-class DatasetEnvSettings(GoalEnvSettings):
-    """What the policy sees of a dataset, where there is no environment to say so."""
-
-    name: str = NO_ENV
-    """There is none."""
-    data: DataSettings | None = Field(default=None, exclude=True)
-    """The spec's `data`."""
-
-    def check(self) -> None:
-        """Open the dataset, and check its spaces."""
-        self.build()
-
-    def anchored(self, folder: Path) -> Self:
-        """Return these settings, unless there is no dataset."""
-        if self.data is None:
-            raise InputError(f"env.name is {NO_ENV}, so the spec needs a data.path.")
-        return self
-
-    def build(self) -> _Unplayable:
-        """Return a task that has spaces, and cannot be played."""
-        from blockrl.envs.datasets.logs import task_spec_of
-
-        assert self.data is not None
-        return _Unplayable(task_spec_of(self.data, self))

@@ -8,7 +8,7 @@ from typing import Any
 import av
 from numpy.typing import NDArray
 
-from blockrl.envs.errors import InputError
+from blockrl.envs.common.errors import InputError
 
 
 class Videos:

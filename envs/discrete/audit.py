@@ -8,13 +8,13 @@ from itertools import pairwise
 
 import numpy as np
 
+from blockrl.envs.common.errors import InputError
+from blockrl.envs.common.findings import SEEDING, Finding
 from blockrl.envs.discrete.contract import DiscreteTask, DiscreteTaskSpec, Indices, Simulator
 from blockrl.envs.discrete.observations import Preprocessor
 from blockrl.envs.discrete.planning import robust_policy
 from blockrl.envs.discrete.shrinking import Frames
 from blockrl.envs.discrete.tabular import TabularTask
-from blockrl.envs.errors import InputError
-from blockrl.envs.findings import SEEDING, Finding
 
 _EPISODES = 16
 _MOST_STEPS = 200

@@ -9,8 +9,8 @@ import numpy as np
 from gymnasium import spaces
 from numpy.typing import NDArray
 
-from blockrl.envs.adapter import refuse_whole_result
-from blockrl.envs.errors import InputError
+from blockrl.envs.common.adapter import refuse_whole_result
+from blockrl.envs.common.errors import InputError
 
 MAX_CATEGORIES = 20_000
 # Anything narrower is read as a table of numbers.

@@ -4,7 +4,7 @@ from typing import Annotated, ClassVar, Self
 
 from pydantic import AfterValidator, NonNegativeInt
 
-from blockrl.envs.settings import EnvSettings, Kind
+from blockrl.envs.common.settings import EnvSettings, Kind
 
 
 def _check_eta(eta: float) -> float:

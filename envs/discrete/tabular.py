@@ -6,6 +6,7 @@ import gymnasium
 import numpy as np
 from numpy.typing import NDArray
 
+from blockrl.envs.common.errors import InputError
 from blockrl.envs.discrete.contract import (
     DiscreteTaskSpec,
     Episodes,
@@ -15,7 +16,6 @@ from blockrl.envs.discrete.contract import (
     Truth,
 )
 from blockrl.envs.discrete.observations import ObservationSpec, Preprocessor
-from blockrl.envs.errors import InputError
 
 
 class TabularTask:

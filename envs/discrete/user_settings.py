@@ -11,18 +11,18 @@ from typing import Any, ClassVar, Self
 import gymnasium
 from pydantic import Field, PositiveInt, field_validator, model_validator
 
-from blockrl.envs.adapter import Env
-from blockrl.envs.discrete import programs
+from blockrl.envs.common.adapter import Env
+from blockrl.envs.common.errors import InputError
+from blockrl.envs.common.loading import UserEnvSettings, load
+from blockrl.envs.common.settings import Kind
 from blockrl.envs.discrete.contract import Simulator
 from blockrl.envs.discrete.settings import Eta
-from blockrl.envs.discrete.table import read_simulator
+from blockrl.envs.discrete.simulators import programs
+from blockrl.envs.discrete.simulators.table import read_simulator
 from blockrl.envs.discrete.user_task import GymnasiumTarget, Slippery
-from blockrl.envs.errors import InputError
-from blockrl.envs.loading import UserEnvSettings, load
-from blockrl.envs.settings import Kind
 
 _PROGRAM = re.compile(r"[\w.]+:[\w/-]+|([\w-]+/)?[\w-]+-v\d+")
-_GRIDWORLDS = "blockrl.envs.discrete.gridworlds"
+_GRIDWORLDS = "blockrl.envs.discrete.minigrid.table"
 _GRIDWORLD_ETA = 0.1
 _listed: dict[str, Any] = {}
 """MiniGrid's listings, by settings: each takes seconds."""

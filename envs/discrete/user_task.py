@@ -10,11 +10,11 @@ import gymnasium
 import numpy as np
 from numpy.typing import NDArray
 
-from blockrl.envs import adapter
-from blockrl.envs.adapter import Env
+from blockrl.envs.common import adapter
+from blockrl.envs.common.adapter import Env
+from blockrl.envs.common.errors import InputError
 from blockrl.envs.discrete.contract import DiscreteTaskSpec, Episodes, Indices, Outcome, Simulator
 from blockrl.envs.discrete.observations import Bounds, ObservationSpec, Preprocessor
-from blockrl.envs.errors import InputError
 
 
 class GymnasiumTarget:

@@ -7,8 +7,8 @@ from typing import Protocol, runtime_checkable
 import numpy as np
 from numpy.typing import NDArray
 
-from blockrl.envs.errors import InputError
-from blockrl.envs.findings import SEEDING, Finding
+from blockrl.envs.common.errors import InputError
+from blockrl.envs.common.findings import SEEDING, Finding
 from blockrl.envs.goal.contract import SPLITS, Frames, GoalTask, GoalTaskSpec
 from blockrl.envs.goal.layout import ObservationLayout
 from blockrl.envs.goal.requirements import check_widths

@@ -8,7 +8,7 @@ import numpy as np
 from gymnasium.spaces import Box, Dict
 from numpy.typing import NDArray
 
-from blockrl.envs.findings import Finding
+from blockrl.envs.common.findings import Finding
 from blockrl.envs.goal.layout import ObservationLayout, Vectors
 from blockrl.envs.goal.scaling import Frames as Frames
 from blockrl.envs.goal.scaling import unscale_actions

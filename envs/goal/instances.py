@@ -7,7 +7,7 @@ from typing import TypeVar
 
 import psutil
 
-from blockrl.envs.adapter import Env, close_all
+from blockrl.envs.common.adapter import Env, close_all
 
 T = TypeVar("T")
 

@@ -14,9 +14,9 @@ from gymnasium.spaces import Box, Dict
 from numpy.typing import NDArray
 from pydantic import Field
 
-from blockrl.envs.errors import InputError
+from blockrl.envs.common.errors import InputError
+from blockrl.envs.common.settings import Settings
 from blockrl.envs.goal.scaling import Frames, as_rgb, image_axes, resize
-from blockrl.envs.settings import Settings
 
 DEFAULT_SIZE = 48
 Vectors = NDArray[np.float32]

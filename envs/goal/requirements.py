@@ -9,7 +9,7 @@ import gymnasium
 import numpy as np
 from gymnasium.spaces import Box
 
-from blockrl.envs.errors import InputError
+from blockrl.envs.common.errors import InputError
 from blockrl.envs.goal.contract import GoalTaskSpec
 from blockrl.envs.goal.layout import Entry
 

@@ -8,9 +8,9 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from blockrl.envs.goal.connection import EpisodeLostError
 from blockrl.envs.goal.contract import Frames, GoalEpisodes, GoalTask
 from blockrl.envs.goal.layout import Vectors
+from blockrl.envs.goal.robot.connection import EpisodeLostError
 
 R = TypeVar("R")
 Actions = NDArray[np.float32]

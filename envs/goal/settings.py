@@ -4,8 +4,8 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, BeforeValidator, Field
 
+from blockrl.envs.common.settings import EnvSettings
 from blockrl.envs.goal.layout import DEFAULT_SIZE
-from blockrl.envs.settings import EnvSettings
 
 
 def as_list(value: Any) -> Any:

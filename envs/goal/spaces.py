@@ -8,8 +8,8 @@ import gymnasium
 import numpy as np
 from gymnasium.spaces import Box, Dict, MultiBinary
 
-from blockrl.envs.errors import InputError, suggest
-from blockrl.envs.findings import Finding
+from blockrl.envs.common.errors import InputError, suggest
+from blockrl.envs.common.findings import Finding
 from blockrl.envs.goal.layout import Camera, Entry, ObservationLayout
 from blockrl.envs.goal.scaling import image_axes, image_sides
 from blockrl.envs.goal.settings import GoalEnvSettings

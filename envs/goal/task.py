@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from blockrl.envs import adapter
-from blockrl.envs.adapter import Env
-from blockrl.envs.errors import InputError, suggest
+from blockrl.envs.common import adapter
+from blockrl.envs.common.adapter import Env
+from blockrl.envs.common.errors import InputError, suggest
 from blockrl.envs.goal.contract import SPLITS, Frames, GoalTaskSpec, Split, Truth
 from blockrl.envs.goal.instances import MEMORY_BUDGET, InstancePool
 from blockrl.envs.goal.layout import ObservationLayout

@@ -1,37 +1,19 @@
-"""The `env` section for a goal environment that is not bundled."""
+"""The keys of `env` that every goal environment of a user's has."""
 
-import contextlib
 import functools
-import sys
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any
 
-from pydantic import BeforeValidator, Field, model_validator
+from pydantic import BeforeValidator, Field
 
-from blockrl.envs.adapter import Env
-from blockrl.envs.errors import InputError
-from blockrl.envs.goal.connection import connect
-from blockrl.envs.goal.contract import SPLITS
-from blockrl.envs.goal.robot import RobotTask
-from blockrl.envs.goal.scaling import image_sides
-from blockrl.envs.goal.settings import GoalEnvSettings, Names, as_list
-from blockrl.envs.goal.task import GymnasiumGoalTask
-from blockrl.envs.loading import UserEnvSettings
-from blockrl.envs.looks.settings import check_pictures, read_look
-from blockrl.envs.looks.user_pictures import photographs_in, read_photograph
-from blockrl.envs.rendering import choose_backend
-from blockrl.envs.scenes.completion import inspect
-from blockrl.envs.scenes.looks import LOOKS, look_of
-from blockrl.envs.scenes.settings import View
-from blockrl.envs.settings import Settings
-from blockrl.envs.validation import validate
+from blockrl.envs.common.adapter import Env
+from blockrl.envs.common.loading import UserEnvSettings
+from blockrl.envs.common.settings import Settings
+from blockrl.envs.goal.robot.connection import connect
+from blockrl.envs.goal.settings import GoalEnvSettings, as_list
 
 Entries = Annotated[list[dict[str, Any] | str], BeforeValidator(as_list)]
-
-_SCENE_KEYS = ("view", "body", "goals", "hide")
-_completed: dict[str, Any] = {}
-"""By settings: a sweep's trials would each open their environment and play in it."""
 
 
 class UserDomains(Settings):
@@ -45,99 +27,15 @@ class UserDomains(Settings):
     """The domains to report on."""
 
 
-class UserGoalSettings(GoalEnvSettings, UserEnvSettings):
-    """Your own goal environment: one that observes images, or a MuJoCo scene to photograph."""
+class GoalEnvMaker(GoalEnvSettings, UserEnvSettings):
+    """Makes instances of a user's goal environment."""
 
     domains: UserDomains = UserDomains()
     """The domains of each split. One reset seed must give one true start in all of them."""
     scene: bool | None = None
     """Photograph its MuJoCo scene. Left out: if it has one, and observes no image."""
-    view: View | None = None
-    """A scene's camera `overview`. Whatever is left out is chosen to frame what moves."""
-    body: str | None = None
-    """The body, site or geom that counts. Left out: the one that achieved_goal follows."""
-    goals: Literal["own", "play"] | None = None
-    """Photograph a scene's own goals, or states of random play. Left out: its own, if any."""
-    hide: Names | None = None
-    """A scene's bodies, geoms and sites not to draw. Left out: its goal markers."""
     goal_images: Path | None = None
     """On one robot: a photograph of a goal, or a folder of them. Left out: earlier frames."""
-
-    @model_validator(mode="after")
-    def _suits_its_kind(self) -> Self:
-        entries = [entry for _, split in self.domains for entry in split]
-        if self.goal_images and (self.scene or not self.one_robot):
-            raise InputError(
-                "env.goal_images is for one robot with a camera of its own. Set env.instances=1, "
-                "and give one training domain."
-            )
-        if self.scene:
-            for entry in entries:
-                look_of(entry)
-        elif self.scene is not None:
-            keys = [f"env.{key}" for key in _SCENE_KEYS if getattr(self, key) is not None]
-            if misplaced := keys + [f"the look {e!r}" for e in entries if isinstance(e, str)]:
-                raise InputError(
-                    f"{misplaced[0]} is for a MuJoCo scene that blockrl photographs, and "
-                    f"{self.name} is not taken for one. If it is one, set env.scene=true."
-                )
-        return self
-
-    def anchored(self, folder: Path) -> Self:
-        """Return a copy that records where the module was found, and a scene's pictures."""
-        settings = super().anchored(folder)
-        if self.goal_images:
-            photographs = (folder / self.goal_images.expanduser()).resolve()
-            settings = settings.model_copy(update={"goal_images": photographs})
-        if not self.scene:
-            return settings
-
-        def anchor(entry: Any) -> Any:
-            look = read_look(entry)
-            return look if isinstance(look, str) else look.anchored(folder).files()
-
-        given = self.domains.model_fields_set
-        splits = {
-            split: list(map(anchor, entries)) if split in given else _bundled(split)
-            for split, entries in self.domains
-        }
-        return settings.model_copy(update={"domains": UserDomains.model_validate(splits)})
-
-    def completed(self, folder: Path) -> Self:
-        """Return a copy that says whether this is a scene, and has a scene's horizon and camera.
-
-        A run stores the camera, so that its policy is never scored through another.
-        """
-        framed = self.view is not None and self.view.is_complete()
-        if self.scene is False or (self.scene and framed and "horizon" in self.model_fields_set):
-            return self
-        given = self.model_dump(exclude_unset=True)
-        if (key := repr((given, folder))) not in _completed:
-            settings = validate(type(self), {**given, **inspect(self), **_set(given)}, "env")
-            if settings.scene:
-                from blockrl.envs.scenes.task import SceneTask
-
-                settings = settings.anchored(folder)
-                with contextlib.closing(SceneTask(settings)) as task:
-                    view = task.scene.view
-                settings = settings.model_copy(update={"view": view, "horizon": settings.horizon})
-            _completed[key] = settings
-        completed: Self = _completed[key]
-        return completed
-
-    def check(self) -> None:
-        """Make one environment, and check its spaces and any pictures."""
-        with self.opened() as task:
-            camera = task.task_spec.layout.cameras[0].image
-        for file in photographs_in(self.goal_images) if self.goal_images else ():
-            read_photograph(file, *image_sides(camera.shape))
-        if self.scene:
-            check_pictures(self.domains, self.size)
-
-    def check_machine(self) -> None:
-        """Raise `InputError` if this is a scene, and MuJoCo cannot render here."""
-        if self.scene:
-            choose_backend()
 
     def make(self, extra: Mapping[str, Any] | None = None) -> Env:
         """Return a new instance, or the connection to the one robot."""
@@ -149,32 +47,3 @@ class UserGoalSettings(GoalEnvSettings, UserEnvSettings):
         """Return a new instance, in the first training domain. A scene has no look of its own."""
         first = self.domains.train[0]
         return self.make(None if self.scene or isinstance(first, str) else first)
-
-    def build(self) -> GymnasiumGoalTask:
-        """Return the task. Environments are made when they are first needed."""
-        settings = self.completed(Path.cwd())
-        if settings.scene:
-            from blockrl.envs.scenes.task import SceneTask
-
-            return SceneTask(settings)
-        if self.one_robot:
-            return RobotTask(self)
-        splits = {split: getattr(self.domains, split) for split in SPLITS}
-        return GymnasiumGoalTask(self.make, splits, self)
-
-    def _import(self, module_name: str, key: str) -> Any:
-        module = super()._import(module_name, key)
-        # A module that has loaded OpenGL has made its own choice, and one that imports mujoco
-        # need not render with it.
-        if "mujoco" in sys.modules and "OpenGL" not in sys.modules:
-            with contextlib.suppress(InputError):
-                choose_backend()
-        return module
-
-
-def _bundled(split: str) -> list[str]:
-    return [name for name in LOOKS if name.startswith(f"{split}/")]
-
-
-def _set(given: dict[str, Any]) -> dict[str, Any]:
-    return {key: value for key, value in given.items() if value is not None}

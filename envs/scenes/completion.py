@@ -2,18 +2,16 @@
 
 import contextlib
 import sys
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from blockrl.envs.domains.settings import OwnLook
 from blockrl.envs.goal.spaces import has_images
-from blockrl.envs.looks.settings import OwnLook
-
-if TYPE_CHECKING:
-    from blockrl.envs.goal.user_settings import UserGoalSettings
+from blockrl.envs.scenes.settings import SceneSettings
 
 _LONGEST_HORIZON = 10_000
 
 
-def inspect(settings: "UserGoalSettings") -> dict[str, Any]:
+def inspect(settings: SceneSettings) -> dict[str, Any]:
     """Open the environment, and return `scene` and, for a scene with a time limit, `horizon`."""
     first = settings.domains.train[0]
     arguments = first if isinstance(first, dict) and not settings.scene else {}

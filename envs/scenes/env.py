@@ -1,25 +1,22 @@
 """An environment that observes states, seen through a scene's cameras instead."""
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, SupportsFloat
+from typing import Any, SupportsFloat
 
 import gymnasium
 import numpy as np
 from gymnasium.spaces import Box, Dict
 
-from blockrl.envs import adapter
-from blockrl.envs.adapter import Env
-from blockrl.envs.errors import InputError, suggest
+from blockrl.envs.common import adapter
+from blockrl.envs.common.adapter import Env
+from blockrl.envs.common.errors import InputError, suggest
 from blockrl.envs.goal.requirements import read_success
 from blockrl.envs.goal.scaling import Frames
-from blockrl.envs.scenes.looks import look_of
 from blockrl.envs.scenes.play import STILL
 from blockrl.envs.scenes.scene import Scene
-from blockrl.envs.scenes.settings import OVERVIEW
+from blockrl.envs.scenes.settings import OVERVIEW, SceneSettings
 from blockrl.envs.scenes.simulation import Pose, Simulation, robot_joints
-
-if TYPE_CHECKING:
-    from blockrl.envs.goal.user_settings import UserGoalSettings
+from blockrl.envs.scenes.views.domains import look_of
 
 Info = dict[str, Any]
 
@@ -44,7 +41,7 @@ class SceneEnv(gymnasium.Wrapper[Any, Any, Any, Any]):
         self,
         env: Env,
         simulation: Simulation,
-        settings: "UserGoalSettings",
+        settings: SceneSettings,
         scene: Callable[[Env, Simulation], Scene],
     ) -> None:
         super().__init__(env)

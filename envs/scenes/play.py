@@ -11,7 +11,7 @@ import numpy as np
 from gymnasium.spaces import Box, Dict
 from numpy.typing import NDArray
 
-from blockrl.envs import adapter
+from blockrl.envs.common import adapter
 from blockrl.envs.goal.requirements import check_actions
 from blockrl.envs.goal.scaling import scale_actions
 from blockrl.envs.scenes.simulation import Simulation, Vector, points

@@ -3,20 +3,17 @@
 import copy
 import functools
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import gymnasium
 import mujoco
 import numpy as np
 
-from blockrl.envs.errors import InputError
-from blockrl.envs.scenes import markers
-from blockrl.envs.scenes.camera import SceneCamera
+from blockrl.envs.common.errors import InputError
 from blockrl.envs.scenes.distance import GoalDistance
-from blockrl.envs.scenes.framing import choose_view
 from blockrl.envs.scenes.goals import Poser, draw_from_play
 from blockrl.envs.scenes.play import play
-from blockrl.envs.scenes.settings import View
+from blockrl.envs.scenes.settings import SceneSettings, View
 from blockrl.envs.scenes.simulation import (
     Pose,
     Simulation,
@@ -29,9 +26,9 @@ from blockrl.envs.scenes.simulation import (
     trees,
 )
 from blockrl.envs.scenes.subject import fit_readout, moving_bodies, named_point
-
-if TYPE_CHECKING:
-    from blockrl.envs.goal.user_settings import UserGoalSettings
+from blockrl.envs.scenes.views import markers
+from blockrl.envs.scenes.views.camera import SceneCamera
+from blockrl.envs.scenes.views.framing import choose_view
 
 _HIDDEN_GROUP = 5
 _FRAMED_PLAY = 0.8
@@ -50,7 +47,7 @@ class Scene:
     """
 
     def __init__(
-        self, env: gymnasium.Env[Any, Any], simulation: Simulation, settings: "UserGoalSettings"
+        self, env: gymnasium.Env[Any, Any], simulation: Simulation, settings: SceneSettings
     ) -> None:
         self._settings = settings
         self._play = played = play(env, simulation, settings.horizon)

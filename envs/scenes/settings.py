@@ -1,8 +1,12 @@
 """The parts of the `env` section that are a MuJoCo scene's. Nothing here imports MuJoCo."""
 
+from typing import Literal
+
 from pydantic import Field, PositiveFloat
 
-from blockrl.envs.settings import Settings
+from blockrl.envs.common.settings import Settings
+from blockrl.envs.goal.settings import Names
+from blockrl.envs.goal.user_settings import GoalEnvMaker
 
 OVERVIEW = "overview"
 """What `env.cameras` calls the camera of `env.view`."""
@@ -23,3 +27,16 @@ class View(Settings):
     def is_complete(self) -> bool:
         """Return whether nothing is left to choose."""
         return all(value is not None for _, value in self)
+
+
+class SceneSettings(GoalEnvMaker):
+    """The keys that only a scene reads."""
+
+    view: View | None = None
+    """A scene's camera `overview`. Whatever is left out is chosen to frame what moves."""
+    body: str | None = None
+    """The body, site or geom that counts. Left out: the one that achieved_goal follows."""
+    goals: Literal["own", "play"] | None = None
+    """Photograph a scene's own goals, or states of random play. Left out: its own, if any."""
+    hide: Names | None = None
+    """A scene's bodies, geoms and sites not to draw. Left out: its goal markers."""

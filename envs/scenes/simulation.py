@@ -10,8 +10,8 @@ import mujoco
 import numpy as np
 from numpy.typing import NDArray
 
-from blockrl.envs import adapter
-from blockrl.envs.errors import InputError
+from blockrl.envs.common import adapter
+from blockrl.envs.common.errors import InputError
 
 Vector = NDArray[np.float64]
 Pose = Vector

@@ -6,7 +6,7 @@ import mujoco
 import numpy as np
 from numpy.typing import NDArray
 
-from blockrl.envs.errors import InputError, suggest
+from blockrl.envs.common.errors import InputError, suggest
 from blockrl.envs.scenes.play import STILL, Play
 from blockrl.envs.scenes.simulation import Vector, point_bodies, point_names, pose_bodies, trees
 

@@ -1,20 +1,16 @@
 """A scene as a goal task."""
 
 import contextlib
-from typing import TYPE_CHECKING
 
-from blockrl.envs.adapter import Env
-from blockrl.envs.errors import InputError
-from blockrl.envs.findings import Finding
+from blockrl.envs.common.adapter import Env
+from blockrl.envs.common.errors import InputError
+from blockrl.envs.common.findings import Finding
 from blockrl.envs.goal.contract import SPLITS
 from blockrl.envs.goal.task import GymnasiumGoalTask
 from blockrl.envs.scenes.env import SceneEnv
 from blockrl.envs.scenes.scene import Scene
-from blockrl.envs.scenes.settings import OVERVIEW
+from blockrl.envs.scenes.settings import OVERVIEW, SceneSettings
 from blockrl.envs.scenes.simulation import Simulation
-
-if TYPE_CHECKING:
-    from blockrl.envs.goal.user_settings import UserGoalSettings
 
 _MEMORY_BUDGET = 500 * 10**6
 
@@ -22,7 +18,7 @@ _MEMORY_BUDGET = 500 * 10**6
 class SceneTask(GymnasiumGoalTask):
     """One batch of instances plays every domain, and one renderer draws them all."""
 
-    def __init__(self, settings: "UserGoalSettings") -> None:
+    def __init__(self, settings: SceneSettings) -> None:
         splits = {split: getattr(settings.domains, split) for split in SPLITS}
         super().__init__(self._instance, splits, settings, shared=True, budget=_MEMORY_BUDGET)
         self._own = settings

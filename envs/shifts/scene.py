@@ -17,7 +17,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.spatial.transform import Rotation
 
-from blockrl.envs.lights import relight
+from blockrl.envs.rendering.lights import relight
 from blockrl.envs.shifts.current import PLAYING
 
 Vector = NDArray[np.float64]

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from blockrl.envs.adapter import Env
+from blockrl.envs.common.adapter import Env
 from blockrl.envs.goal.contract import Frames, GoalEpisodes, GoalTask, Truth
 from blockrl.envs.goal.layout import ObservationLayout, Vectors
 from blockrl.envs.goal.task import GymnasiumGoalTask

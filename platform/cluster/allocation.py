@@ -4,7 +4,7 @@ from collections import Counter
 from dataclasses import dataclass
 
 from blockrl.algorithms.core.settings import SHARED_GPU
-from blockrl.envs.errors import InputError
+from blockrl.envs.common.errors import InputError
 from blockrl.platform.spec.sections import Resources
 
 Bundle = dict[str, float]

@@ -4,7 +4,7 @@ import json
 import time
 from typing import Any
 
-from blockrl.algorithms.core.rllib.private import autoscaler_status
+from blockrl.algorithms.core.cluster.private import autoscaler_status
 from blockrl.platform.cluster.allocation import Bundle
 
 _IDLE_S = 20.0

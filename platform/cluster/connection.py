@@ -11,11 +11,11 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 
+from blockrl.algorithms.core.cluster.local import starting_privately
+from blockrl.algorithms.core.cluster.private import cluster_config
 from blockrl.algorithms.core.problem import Problem
-from blockrl.algorithms.core.rllib.local import starting_privately
-from blockrl.algorithms.core.rllib.private import cluster_config
-from blockrl.envs.errors import InputError
-from blockrl.envs.loading import UserEnvSettings
+from blockrl.envs.common.errors import InputError
+from blockrl.envs.common.loading import UserEnvSettings
 from blockrl.platform.cluster.allocation import Bundle
 from blockrl.platform.cluster.jobs import is_temporary
 from blockrl.platform.cluster.reaper import reaping

@@ -12,7 +12,7 @@ def unused_gpu() -> str | None:
     """Return a warning if this machine has an NVIDIA driver that torch cannot open."""
     import torch
 
-    from blockrl.algorithms.core.devices import GPU_REMEDY, gpu_fault
+    from blockrl.algorithms.core.updates.devices import GPU_REMEDY, gpu_fault
 
     hidden = os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1")
     present = shutil.which("nvidia-smi") or Path("/dev/nvidiactl").exists()

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from pathlib import Path
 
-from blockrl.envs.errors import InputError
+from blockrl.envs.common.errors import InputError
 
 
 def write_report(
@@ -21,7 +21,7 @@ def write_report(
     """
     if out.suffix.lower() not in (".html", ".htm") or out.is_dir():
         raise InputError(f"--out must name an HTML file, such as report.html; got {out}.")
-    from blockrl.platform.report.finding import read_records
+    from blockrl.platform.report.data.discovery import read_records
 
     records = read_records(paths)
     from blockrl.platform.report.page import write_page  # Its libraries take seconds to load.

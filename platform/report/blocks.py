@@ -6,7 +6,7 @@ from typing import ClassVar
 
 from matplotlib.figure import Figure
 
-from blockrl.platform.report.estimates import Estimate
+from blockrl.platform.report.data.estimates import Estimate
 
 Cell = str | float | Estimate | None
 

@@ -2,13 +2,13 @@
 
 from collections.abc import Iterator
 
-from blockrl.platform.report.aggregate import aggregate_blocks
 from blockrl.platform.report.blocks import Cell, Section, Table
-from blockrl.platform.report.comparisons import COSTS, whole
-from blockrl.platform.report.discrete import discrete_blocks
-from blockrl.platform.report.goal import goal_blocks
-from blockrl.platform.report.groups import Group, shown, split
-from blockrl.platform.report.records import Record
+from blockrl.platform.report.data.groups import Group, shown, split
+from blockrl.platform.report.data.records import Record
+from blockrl.platform.report.sections.aggregate import aggregate_blocks
+from blockrl.platform.report.sections.comparisons import COSTS, whole
+from blockrl.platform.report.sections.discrete import discrete_blocks
+from blockrl.platform.report.sections.goal import goal_blocks
 
 _PLACES = {
     "lock": "Combination lock",

@@ -13,12 +13,12 @@ from urllib.parse import quote
 import jinja2
 
 import blockrl
-from blockrl.envs.errors import InputError
+from blockrl.envs.common.errors import InputError
 from blockrl.platform.report import style, tables
 from blockrl.platform.report.blocks import Animation, Block, Chart, printable
 from blockrl.platform.report.contents import sections
-from blockrl.platform.report.grouping import group_runs
-from blockrl.platform.report.records import Record
+from blockrl.platform.report.data.grouping import group_runs
+from blockrl.platform.report.data.records import Record
 from blockrl.platform.runs.files import write_atomically
 
 _SHOWN_TYPES = {"svg": "image/svg+xml", "gif": "image/gif"}

@@ -5,7 +5,7 @@ import unicodedata
 from typing import Any
 
 from blockrl.platform.report.blocks import Cell, Table, printable
-from blockrl.platform.report.estimates import Estimate
+from blockrl.platform.report.data.estimates import Estimate
 from blockrl.platform.runs.files import csv_bytes
 
 _LATEX = {

@@ -5,7 +5,7 @@ import shlex
 from datetime import datetime
 from pathlib import Path
 
-from blockrl.envs.errors import InputError
+from blockrl.envs.common.errors import InputError
 from blockrl.platform.cluster.jobs import is_temporary, lasting_folder, runs_folder
 from blockrl.platform.runs.files import SWEEP_NAMES
 from blockrl.platform.runs.folder import OWN_NAMES

@@ -10,12 +10,14 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
-from blockrl.algorithms.core.packing import Unpacker, chunk_names, digest, without
 from blockrl.algorithms.core.rllib.groups import Learners
 from blockrl.algorithms.core.rllib.learner import MethodLearner
-from blockrl.algorithms.core.state import Stateful, allowing_gaps
-from blockrl.envs.errors import InputError
-from blockrl.platform.runs.files import CHECKPOINTS, FORMAT, NewerFormatError, write_atomically
+from blockrl.algorithms.core.state.format import FORMAT
+from blockrl.algorithms.core.state.packing import Unpacker, chunk_names, digest, without
+from blockrl.algorithms.core.state.stateful import Stateful
+from blockrl.envs.common.errors import InputError
+from blockrl.platform.runs.files import CHECKPOINTS, NewerFormatError, write_atomically
+from blockrl.platform.runs.migrations.checkpoints import migrate_state
 from blockrl.platform.runs.storage import LocalStorage, Storage, checkpoint_names
 
 T = TypeVar("T")
@@ -60,8 +62,8 @@ class Reader:
         def read(manifest: Manifest) -> None:
             unpacker = self._unpacked(without(manifest["learner"], "buffer"))
             empty = {name: own for name, own in trainer.state_dict().items() if name == "buffer"}
-            with allowing_gaps(not unpacker.whole):
-                trainer.load_state_dict(empty | unpacker.state())
+            state = migrate_state(empty | unpacker.state(), trainer, manifest["learner"])
+            trainer.load_state_dict(state)
 
         self._newest(read)
 

@@ -8,8 +8,8 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-from blockrl.algorithms.core.format import FORMAT as FORMAT
-from blockrl.envs.errors import InputError
+from blockrl.algorithms.core.state.format import FORMAT as FORMAT
+from blockrl.envs.common.errors import InputError
 
 SWEEP_RECORD, SWEEP_TRIALS, SWEEP_BEST = SWEEP_NAMES = ("sweep.json", "trials.csv", "best.yaml")
 """The files that a sweep keeps beside its trials' folders."""

@@ -9,19 +9,19 @@ from platform import python_version
 from typing import TYPE_CHECKING, Any, Literal
 
 import blockrl
-from blockrl.envs.errors import InputError
-from blockrl.envs.findings import Finding
-from blockrl.envs.goal.layout import ObservationLayout
+from blockrl.algorithms.core.state.format import FORMAT
+from blockrl.envs.common.errors import InputError
+from blockrl.envs.common.findings import Finding
 from blockrl.envs.registry import bundled_name
 from blockrl.platform.runs.files import (
     CHECKPOINTS,
-    FORMAT,
     NewerFormatError,
     json_bytes,
     read_json,
     write_atomically,
 )
 from blockrl.platform.runs.inputs import keep_inputs
+from blockrl.platform.runs.migrations.specs import with_fingerprint
 from blockrl.platform.runs.progress_log import read_rows
 from blockrl.platform.runs.trust import import_remembered, remember_plugins
 from blockrl.platform.spec.raw import RawSpec, spec_from_file
@@ -62,7 +62,8 @@ class RunFolder:
         if not self.spec_file.is_file():
             raise InputError(f"{self.path} is not a run: it has no spec.yaml.")
         stored = import_remembered(spec_from_file(self.spec_file, overrides or {}))
-        return resolve(_in_bundled_env(self._with_fingerprint(stored)))
+        values = with_fingerprint(stored.values, self.policy_dir / "policy.json")
+        return resolve(_in_bundled_env(replace(stored, values=values)))
 
     def write_spec(self, spec: Spec) -> None:
         """Write the spec, with paths inside the run relative to it."""
@@ -103,20 +104,6 @@ class RunFolder:
         import pandas as pd
 
         return pd.DataFrame(read_rows(self.progress_file)).apply(pd.to_numeric, errors="coerce")
-
-    def _with_fingerprint(self, raw: RawSpec) -> RawSpec:
-        """Earlier runs on logs kept their action bounds and their cameras in the policy alone."""
-        file = self.policy_dir / "policy.json"
-        known = any(key.startswith("data.fingerprint") and v for key, v in raw.values.items())
-        if not raw.values.get("data.path") or known or not file.exists():
-            return raw
-        policy = read_json(file)["description"]
-        bounds = {key: policy[key] for key in ("action_low", "action_high")}
-        kept: dict[str, Any] = {"data.fingerprint": bounds}
-        if raw.values["env.name"] == "dataset" and not raw.values.get("data.cameras"):
-            cameras = ObservationLayout.model_validate(policy["layout"]).cameras
-            kept["data.cameras"] = [camera.image.name for camera in cameras]
-        return replace(raw, values=raw.values | kept)
 
 
 def blank_summary() -> dict[str, Any]:

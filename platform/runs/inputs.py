@@ -4,7 +4,7 @@ import shutil
 from dataclasses import replace
 from pathlib import Path
 
-from blockrl.envs.loading import UserEnvSettings
+from blockrl.envs.common.loading import UserEnvSettings
 from blockrl.platform.cluster.jobs import is_temporary
 from blockrl.platform.spec.keys import map_paths
 from blockrl.platform.spec.resolve import Spec

@@ -6,11 +6,12 @@ from typing import Any
 import safetensors.numpy
 from safetensors import SafetensorError
 
-from blockrl.algorithms.core.format import DESCRIPTION, WEIGHTS
 from blockrl.algorithms.core.policy import Policy, Snapshot
-from blockrl.algorithms.registry import find_algorithm
-from blockrl.envs.errors import InputError
+from blockrl.algorithms.core.registry.methods import find_algorithm
+from blockrl.algorithms.core.state.format import DESCRIPTION, WEIGHTS
+from blockrl.envs.common.errors import InputError
 from blockrl.platform.runs.files import TRIAL_RUN, read_json, write_atomically
+from blockrl.platform.runs.migrations.policies import migrate_policy
 from blockrl.platform.runs.trust import import_remembered
 from blockrl.platform.spec.raw import spec_from_file
 
@@ -48,10 +49,10 @@ def read_policy(path: Path) -> Policy:
             "checkpoint; in a sweep, that of one trial."
         )
     stored, data = _read_pair(folder)
-    policy_class = find_algorithm(str(stored.get("algo"))).method().policy
     try:
-        weights = safetensors.numpy.load(data)
-        policy = policy_class.restore(Snapshot(stored["description"], weights))
+        found = str(stored.get("algo")), stored["description"], safetensors.numpy.load(data)
+        algo, description, weights = migrate_policy(*found)
+        policy = find_algorithm(algo).method().policy.restore(Snapshot(description, weights))
     except InputError:
         raise
     except (SafetensorError, LookupError, TypeError, ValueError, RuntimeError) as error:

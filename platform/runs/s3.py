@@ -17,7 +17,7 @@ import tenacity
 import xxhash
 from pyarrow import fs
 
-from blockrl.envs.errors import InputError
+from blockrl.envs.common.errors import InputError
 from blockrl.platform.runs.files import ATTACHMENTS, CHECKPOINTS, SWEEP_RECORD, json_bytes
 from blockrl.platform.runs.storage import WorkingCopy
 

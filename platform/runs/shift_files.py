@@ -13,7 +13,7 @@ from blockrl.platform.runs.folder import RunFolder
 from blockrl.platform.runs.storage import Storage
 
 if TYPE_CHECKING:
-    from blockrl.algorithms.goal.robustness import ShiftScores
+    from blockrl.algorithms.goal.evaluation.robustness import ShiftScores
 
 SCORES = Path(SHIFT_SCORES).name
 SAMPLES = Path(SHIFT_SAMPLES).name

@@ -10,7 +10,7 @@ from typing import NoReturn, Protocol
 
 from filelock import FileLock, Timeout
 
-from blockrl.envs.errors import InputError, suggest
+from blockrl.envs.common.errors import InputError, suggest
 from blockrl.platform.runs.files import CHECKPOINTS, write_atomically
 
 BUNDLED = Path(__file__).with_name("bundled")

@@ -7,10 +7,11 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from blockrl.algorithms.plugins import import_plugins, plugin_modules
-from blockrl.algorithms.registry import find_algorithm, find_encoder
-from blockrl.envs.errors import InputError
-from blockrl.envs.loading import shadowed
+from blockrl.algorithms.core.registry.methods import find_algorithm
+from blockrl.algorithms.core.registry.plugins import import_plugins, plugin_modules
+from blockrl.algorithms.goal.networks.registry import find_encoder
+from blockrl.envs.common.errors import InputError
+from blockrl.envs.common.loading import shadowed
 from blockrl.platform.spec.raw import RawSpec
 
 _asked_for: dict[str, Path | None] = {}

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from blockrl.envs.errors import InputError
+from blockrl.envs.common.errors import InputError
 
 MAX_DEPTH = 20
 SECTIONS = ("algo", "env", "data", "stop", "resources", "checkpoint", "sweep")

@@ -6,10 +6,10 @@ from importlib.resources import files
 from pathlib import Path
 from typing import Any, get_args
 
+from blockrl.algorithms.core.registry.methods import ALGORITHMS
 from blockrl.algorithms.core.settings import PresetName
-from blockrl.algorithms.registry import ALGORITHMS
+from blockrl.envs.common.errors import InputError, suggest
 from blockrl.envs.datasets.settings import NO_ENV
-from blockrl.envs.errors import InputError, suggest
 from blockrl.envs.registry import env_settings_class
 from blockrl.platform.spec.keys import flatten
 from blockrl.platform.spec.syntax import read_yaml

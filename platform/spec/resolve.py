@@ -2,19 +2,19 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import partial
 from pathlib import Path
 from typing import Any
 
 from blockrl.algorithms.core.problem import Problem, resolve_problem, settings_classes
+from blockrl.algorithms.core.registry.methods import find_algorithm
+from blockrl.algorithms.core.registry.plugins import import_plugins
 from blockrl.algorithms.core.settings import PresetName
-from blockrl.algorithms.plugins import import_plugins
-from blockrl.algorithms.registry import find_algorithm
+from blockrl.algorithms.core.state.format import FORMAT
+from blockrl.envs.common.errors import InputError, suggest
+from blockrl.envs.common.settings import ONE_ROBOT
+from blockrl.envs.common.validation import dotted_keys, validate
 from blockrl.envs.datasets.settings import NO_ENV, DataSettings
-from blockrl.envs.errors import InputError, suggest
-from blockrl.envs.settings import ONE_ROBOT
-from blockrl.envs.validation import dotted_keys, validate
-from blockrl.platform.runs.files import FORMAT
+from blockrl.platform.runs.migrations.specs import migrate_spec, renamed
 from blockrl.platform.spec.keys import map_paths, nest
 from blockrl.platform.spec.raw import RawSpec
 from blockrl.platform.spec.sections import Checkpointing, Resources, Sections
@@ -72,8 +72,9 @@ def resolve(raw: RawSpec, *, complete: bool = False) -> Spec:
 def _resolve(raw: RawSpec, complete: bool) -> Spec:
     import_plugins(raw.algo(), raw.folder)
     if name := raw.algo().get("name"):
-        migrated = partial(find_algorithm(str(name)).settings().migrated, prefix="algo.")
-        raw = replace(raw, values=migrated(raw.values), overrides=migrated(raw.overrides))
+        settings = find_algorithm(str(name)).settings()
+        overrides = renamed(settings, raw.overrides, "algo.")
+        raw = replace(raw, values=migrate_spec(settings, raw.values), overrides=overrides)
     _check_keys({**raw.values, **raw.overrides})
     values = nest(raw.values, raw.overrides)
     sections = validate(Sections, values)
@@ -81,9 +82,8 @@ def _resolve(raw: RawSpec, complete: bool) -> Spec:
         # A new run takes the dataset as it is now, and not as a stored spec found it.
         data = dict(sections.data, fingerprint=None) if complete else sections.data
         values["algo"] = {**values["algo"], "data": data}
-    then = find_algorithm(str(values["algo"]["name"])).settings().format_1
     problem = resolve_problem(
-        {**then, **values["algo"]} if sections.format == 1 else values["algo"],
+        values["algo"],
         values["env"],
         preset=sections.preset,
         seed=sections.seed,

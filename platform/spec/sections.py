@@ -14,10 +14,10 @@ from pydantic import (
 )
 
 from blockrl.algorithms.core.settings import PresetName, Stop
+from blockrl.algorithms.core.state.format import FORMAT
+from blockrl.envs.common.settings import Settings
 from blockrl.envs.datasets.settings import DataSettings
 from blockrl.envs.goal.settings import as_list
-from blockrl.envs.settings import Settings
-from blockrl.platform.runs.files import FORMAT
 
 Count = Annotated[int, Field(ge=0, le=10_000)]
 

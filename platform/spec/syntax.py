@@ -6,16 +6,16 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-import yaml
 from ruamel.yaml import YAML
 from ruamel.yaml.composer import MaxDepthExceededError
 from ruamel.yaml.constructor import ConstructorError, DuplicateKeyError, SafeConstructor
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
 from ruamel.yaml.nodes import MappingNode, Node, ScalarNode
+from ruamel.yaml.representer import SafeRepresenter
 
-from blockrl.envs.errors import InputError
-from blockrl.envs.numerals import Numeral, as_written
-from blockrl.envs.textfiles import read_text
+from blockrl.envs.common.errors import InputError
+from blockrl.envs.common.numerals import Numeral, as_written
+from blockrl.envs.common.textfiles import read_text
 from blockrl.platform.spec.keys import MAX_DEPTH, SECTIONS
 
 MAX_BYTES = 1 << 20
@@ -64,7 +64,11 @@ def parse_overrides(arguments: Iterable[str]) -> dict[str, Any]:
 
 def write_yaml(values: dict[str, Any]) -> str:
     """Return text that `read_yaml` reads as `values`, and so does a reader of YAML 1.1."""
-    return yaml.dump(values, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=100)
+    writer, text = YAML(typ="safe", pure=True), io.StringIO()
+    writer.Representer, writer.width, writer.default_flow_style = _Representer, 100, False
+    writer.sort_base_mapping_type_on_output = False  # type: ignore[assignment]
+    writer.dump(values, text)
+    return text.getvalue()
 
 
 def _with_plain_spaces(text: str) -> list[str]:
@@ -157,14 +161,20 @@ class _Constructor(SafeConstructor):
     }
 
 
-class _Dumper(yaml.SafeDumper):
+class _Representer(SafeRepresenter):
     def ignore_aliases(self, data: Any) -> bool:
         return True
 
-    def represent_text(self, text: str) -> yaml.ScalarNode:
-        quoted = re.match(r"[-+._\d]", text) or not text.isprintable()
+    def represent_text(self, text: str) -> ScalarNode:
+        quoted = re.match(r"(?i)[-+._\d]|(yes|no|on|off)$", text) or not text.isprintable()
         return self.represent_scalar(f"{_TAG}str", text, '"' if quoted else None)
 
+    def represent_decimal(self, number: float) -> ScalarNode:
+        node = self.represent_float(number)
+        node.value = re.sub(r"^(-?\d+)e", r"\1.0e", node.value)  # YAML 1.1 needs the point.
+        return node
 
-_Dumper.add_representer(str, _Dumper.represent_text)
-_Dumper.add_multi_representer(Numeral, lambda dumper, number: dumper.represent_data(number.plain))
+
+_Representer.add_representer(str, _Representer.represent_text)
+_Representer.add_representer(float, _Representer.represent_decimal)
+_Representer.add_multi_representer(Numeral, lambda own, number: own.represent_data(number.plain))

@@ -4,9 +4,9 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
-from blockrl.envs.errors import InputError
+from blockrl.algorithms.core.state.format import FORMAT
+from blockrl.envs.common.errors import InputError
 from blockrl.platform.runs.files import (
-    FORMAT,
     SWEEP_BEST,
     SWEEP_RECORD,
     SWEEP_TRIALS,

@@ -11,15 +11,14 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from blockrl.envs.errors import InputError
-from blockrl.envs.goal.connection import release
-from blockrl.envs.validation import validate
+from blockrl.envs.common.errors import InputError
+from blockrl.envs.common.validation import validate
+from blockrl.envs.goal.robot.connection import release
+from blockrl.platform.checks.preflight import admit
 from blockrl.platform.cluster import connection
 from blockrl.platform.cluster.allocator import Allocator
-from blockrl.platform.display import Display
-from blockrl.platform.gate import admit
-from blockrl.platform.interrupts import Interrupts
-from blockrl.platform.launch import Attempt, Console, discard, supervised
+from blockrl.platform.console.display import Display
+from blockrl.platform.console.interrupts import Interrupts
 from blockrl.platform.runs.addresses import refuse_taken
 from blockrl.platform.runs.files import SWEEP_NAMES
 from blockrl.platform.runs.folder import OWN_NAMES, RunFolder, blank_summary
@@ -27,12 +26,12 @@ from blockrl.platform.runs.storage import LocalStorage, Storage, WorkingCopy
 from blockrl.platform.spec.keys import flatten
 from blockrl.platform.spec.resolve import Spec
 from blockrl.platform.spec.sections import Sweeping
+from blockrl.platform.sweep.dispatch import TrialConfig
 from blockrl.platform.sweep.extending import extend
 from blockrl.platform.sweep.folder import Summary, SweepRecord, write_tables
-from blockrl.platform.sweep.lanes import TrialConfig
 from blockrl.platform.sweep.plan import Plan, Trial, stacks
-from blockrl.platform.sweep.search import require_optuna
 from blockrl.platform.sweep.selection import task_of
+from blockrl.platform.train.launch import Attempt, Console, discard, supervised
 
 _TABLES_EVERY_S = 5.0
 
@@ -90,7 +89,6 @@ def resume_sweep(storage: Storage, overrides: Mapping[str, Any], console: Consol
         record.sweeping = validate(Sweeping, {**record.sweeping.model_dump(), **ours}, "sweep")
         if (record.sweeping.search == "grid") == bool(record.studies):
             raise InputError("sweep.search cannot turn a grid into a search, or back. Start anew.")
-        require_optuna(record.sweeping)
         from blockrl.platform.sweep.reopening import plan_trials, reopen_trials
 
         plan = plan_trials(storage, record, overrides)

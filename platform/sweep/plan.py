@@ -7,8 +7,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from blockrl.envs.errors import InputError
-from blockrl.envs.validation import validate
+from blockrl.envs.common.errors import InputError
+from blockrl.envs.common.validation import validate
 from blockrl.platform.runs.files import SWEEP_BEST
 from blockrl.platform.spec.grid import expand, is_range
 from blockrl.platform.spec.keys import flatten
@@ -16,7 +16,7 @@ from blockrl.platform.spec.raw import RawSpec
 from blockrl.platform.spec.resolve import Spec, resolve
 from blockrl.platform.spec.sections import Sweeping
 from blockrl.platform.spec.syntax import read_yaml
-from blockrl.platform.sweep.search import Candidate, Range, Study, random_starts, require_optuna
+from blockrl.platform.sweep.search import Candidate, Range, Study, random_starts
 from blockrl.platform.sweep.selection import is_tuned, task_of
 
 
@@ -67,7 +67,6 @@ def plan_sweep(raw: RawSpec, *, complete: bool = False) -> Plan:
     owners: list[int | None] = [None] * len(points)
     count = len(points)
     if sweeping.search != "grid":
-        require_optuna(sweeping)
         studies = _studies(points, lambda point: resolved(point)[1])
         owners, points = _first_draws(studies, sweeping)
         count = sum(len(study.repeats) for study in studies) * (sweeping.trials or 0)

@@ -9,14 +9,14 @@ from typing import Any
 import torch
 
 from blockrl.algorithms.core.problem import Problem
-from blockrl.algorithms.registry import find_algorithm
-from blockrl.envs.errors import InputError
-from blockrl.platform.resuming import plan_resume, reopen, resumed_spec
+from blockrl.algorithms.core.registry.methods import find_algorithm
+from blockrl.envs.common.errors import InputError
 from blockrl.platform.runs.checkpoints import Reader
 from blockrl.platform.runs.folder import RunFolder
 from blockrl.platform.runs.storage import Storage, WorkingCopy
 from blockrl.platform.spec.resolve import Spec
 from blockrl.platform.sweep.folder import Summary, SweepRecord
+from blockrl.platform.train.resuming import plan_resume, reopen, resumed_spec
 
 
 @dataclass

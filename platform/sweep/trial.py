@@ -12,14 +12,14 @@ from typing import Any
 from ray import tune
 
 from blockrl.algorithms.core.updates.lockstep import in_lockstep
-from blockrl.envs.errors import InputError
-from blockrl.envs.goal.connection import keeping
-from blockrl.envs.loading import work_in
+from blockrl.envs.common.errors import InputError
+from blockrl.envs.common.loading import work_in
+from blockrl.envs.goal.robot.connection import keeping
 from blockrl.platform.runs.folder import RunFolder
 from blockrl.platform.spec.raw import spec_from_file
 from blockrl.platform.spec.resolve import resolve
-from blockrl.platform.sweep.lanes import TrialConfig
-from blockrl.platform.training import Training, cause_of
+from blockrl.platform.sweep.dispatch import TrialConfig
+from blockrl.platform.train.training import Training, cause_of
 
 _FIRST_FOLDER = Path.cwd()
 """In a job, this node's copy of its working directory. Tune leaves it for a folder of its own."""

@@ -13,9 +13,9 @@ from ray.tune.schedulers import ASHAScheduler, FIFOScheduler
 from ray.tune.search import Searcher
 
 from blockrl.platform.cluster.connection import free_resources
-from blockrl.platform.interrupts import Interrupts
+from blockrl.platform.console.interrupts import Interrupts
 from blockrl.platform.spec.sections import Sweeping
-from blockrl.platform.sweep.lanes import Lanes, TrialConfig
+from blockrl.platform.sweep.dispatch import Lanes, TrialConfig
 from blockrl.platform.sweep.trial import TrialRun
 
 _PATIENCE_S = 30.0

@@ -9,7 +9,7 @@ import time
 from collections.abc import Sequence
 from pathlib import Path
 
-from blockrl.envs.errors import InputError
+from blockrl.envs.common.errors import InputError
 
 FINISHING_S, LEAVING_S = 45.0, 4.0
 """How long trackers are waited for, after a run's end and after a signal or an error."""

@@ -61,7 +61,7 @@ def test_replayed_updates_give_the_plain_ones_results(graphs, name, monkeypatch)
     counts = {key: 6 for key in fields if key.endswith(("_updates", "_batches"))}
 
     plain, graphed = (toy_run(name, cuda_graphs=on, **counts) for on in (False, True))
-    monkeypatch.setattr("blockrl.algorithms.goal.control._DRAWN", 1)  # As a graph draws.
+    monkeypatch.setattr("blockrl.algorithms.goal.control.controller._DRAWN", 1)  # As a graph draws.
     rows = [run.step() for run in (plain, graphed)]
 
     assert graphs and all(graph.replays == 3 for graph in graphs)

@@ -11,10 +11,10 @@ from blockrl.algorithms.discrete.collector import DiscreteCollector, request_siz
 from blockrl.algorithms.discrete.convolutions import convolutional_trunk
 from blockrl.algorithms.discrete.policy import DiscretePolicy, describe_target, preprocess
 from blockrl.algorithms.discrete.settings import DiscreteSettings
+from blockrl.envs.common.errors import InputError
 from blockrl.envs.discrete.observations import ObservationSpec, Preprocessor
 from blockrl.envs.discrete.planning import reference_values, robust_policy
-from blockrl.envs.errors import InputError
-from blockrl.envs.lock.settings import LockSettings
+from blockrl.envs.tasks.lock.task import LockSettings
 from tests.algorithms.blindfold import Blindfold
 from tests.envs.corridor import corridor_section, corridor_task
 

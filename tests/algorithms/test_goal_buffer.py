@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 import torch
 
-from blockrl.algorithms.goal.buffer import EpisodeBuffer, Layout
-from blockrl.algorithms.goal.hindsight import relabel
+from blockrl.algorithms.goal.replay.buffer import EpisodeBuffer, Layout
+from blockrl.algorithms.goal.replay.hindsight import relabel
 
 GOAL = 99
 

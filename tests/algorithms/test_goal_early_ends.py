@@ -12,8 +12,8 @@ from hypothesis import strategies as st
 
 from blockrl.algorithms.core.plain import PlainRun
 from blockrl.algorithms.core.problem import resolve_problem
-from blockrl.algorithms.goal.buffer import EpisodeBuffer, Layout
-from blockrl.algorithms.goal.sampling import collect, warm_up
+from blockrl.algorithms.goal.replay.buffer import EpisodeBuffer, Layout
+from blockrl.algorithms.goal.rollout.sampling import collect, warm_up
 from blockrl.envs.goal.rollouts import play, replaying
 from tests.algorithms.goal_toys import METHODS
 

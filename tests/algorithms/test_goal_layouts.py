@@ -6,10 +6,10 @@ import pytest
 
 from blockrl.algorithms.core.plain import PlainRun
 from blockrl.algorithms.core.problem import resolve_problem
+from blockrl.algorithms.goal.evaluation.scoring import scoring_seeds
 from blockrl.algorithms.goal.policy import GoalPolicy
-from blockrl.algorithms.goal.scoring import scoring_seeds
-from blockrl.envs.errors import InputError
-from blockrl.platform.export import export_onnx
+from blockrl.envs.common.errors import InputError
+from blockrl.platform.policies.export import export_onnx
 from tests.algorithms.goal_toys import METHODS
 from tests.envs.camera_rig import EVERYTHING, FORMS, CameraRig, rig_env
 

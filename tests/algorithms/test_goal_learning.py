@@ -5,13 +5,12 @@ import pytest
 import torch
 
 from blockrl.algorithms.dbc.losses import bisimulation_loss
-from blockrl.algorithms.goal.control import SACController
-from blockrl.algorithms.goal.hindsight import SkewedGoals
-from blockrl.algorithms.goal.parts import Goals
-from blockrl.algorithms.goal.rewarded import JointRepresentation
-from blockrl.algorithms.goal.sampling import warm_up
-from blockrl.algorithms.goal.scoring import latent_error_rate
-from blockrl.algorithms.goal.trainer import GoalTrainer
+from blockrl.algorithms.goal.control.controller import SACController
+from blockrl.algorithms.goal.control.rewarded import JointRepresentation
+from blockrl.algorithms.goal.evaluation.scoring import latent_error_rate
+from blockrl.algorithms.goal.replay.hindsight import SkewedGoals
+from blockrl.algorithms.goal.rollout.sampling import warm_up
+from blockrl.algorithms.goal.trainer import Goals, GoalTrainer
 from blockrl.algorithms.pasf.parts import VAERepresentation
 from tests.algorithms.goal_toys import HORIZON, draw, toy_run
 

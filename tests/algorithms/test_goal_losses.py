@@ -9,9 +9,9 @@ from torch import distributions, nn
 from torch.nn import functional
 
 from blockrl.algorithms.dbc.losses import bisimulation_loss, gaussian_nll
-from blockrl.algorithms.goal.encoders import GaussianEncoder
-from blockrl.algorithms.goal.hindsight import skew_weights
-from blockrl.algorithms.goal.scoring import latent_error_rate
+from blockrl.algorithms.goal.evaluation.scoring import latent_error_rate
+from blockrl.algorithms.goal.networks.encoders import GaussianEncoder
+from blockrl.algorithms.goal.replay.hindsight import skew_weights
 from blockrl.algorithms.misa.losses import adversarial_terms, l1_norm
 from blockrl.algorithms.pasf import losses
 from blockrl.algorithms.pasf.settings import PASFSettings

@@ -8,10 +8,10 @@ import sys
 import numpy as np
 import pytest
 
-from blockrl.algorithms.core.packing import Packed, Unpacker, chunk_names
 from blockrl.algorithms.core.plain import PlainRun
 from blockrl.algorithms.core.problem import resolve_problem
-from blockrl.algorithms.goal.control import SACController
+from blockrl.algorithms.core.state.packing import Packed, Unpacker, chunk_names
+from blockrl.algorithms.goal.control.controller import SACController
 from blockrl.algorithms.goal.trainer import GoalTrainer
 from blockrl.algorithms.pasf.parts import VAERepresentation
 

@@ -10,17 +10,16 @@ from blockrl.algorithms.core.plain import PlainRun
 from blockrl.algorithms.core.problem import resolve_problem
 from blockrl.algorithms.core.settings import Stop
 from blockrl.algorithms.core.trainer import DivergedError
-from blockrl.algorithms.goal.control import SACController
-from blockrl.algorithms.goal.parts import Goals
-from blockrl.algorithms.goal.plan import buffer_layout, plan_round
-from blockrl.algorithms.goal.rewarded import JointRepresentation
-from blockrl.algorithms.goal.sampling import warm_up
-from blockrl.algorithms.goal.scoring import success_rate
-from blockrl.algorithms.goal.trainer import GoalTrainer
+from blockrl.algorithms.goal.control.controller import SACController
+from blockrl.algorithms.goal.control.rewarded import JointRepresentation
+from blockrl.algorithms.goal.evaluation.scoring import success_rate
+from blockrl.algorithms.goal.replay.plan import buffer_layout, plan_round
+from blockrl.algorithms.goal.rollout.sampling import warm_up
+from blockrl.algorithms.goal.trainer import Goals, GoalTrainer
 from blockrl.algorithms.pasf.parts import VAERepresentation
 from blockrl.algorithms.pasf_grounded.format_1.representation import KeypointRepresentation
-from blockrl.algorithms.pasf_grounded.representation import GroundedRepresentation
-from blockrl.envs.errors import InputError
+from blockrl.algorithms.pasf_grounded.perception.representation import GroundedRepresentation
+from blockrl.envs.common.errors import InputError
 from tests.algorithms.goal_toys import HORIZON, METHODS, WALLS, Slider, toy_run
 
 TASKS = ["reach", "door", "push", "pickup"]

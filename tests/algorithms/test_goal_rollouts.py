@@ -12,11 +12,11 @@ from blockrl.algorithms.core.collector import RolloutRequest
 from blockrl.algorithms.core.plain import PlainRun, RolloutWorker
 from blockrl.algorithms.core.problem import resolve_problem
 from blockrl.algorithms.core.workers import Evaluator
-from blockrl.algorithms.goal import video
-from blockrl.algorithms.goal.collector import GoalCollector
+from blockrl.algorithms.goal.evaluation import video
+from blockrl.algorithms.goal.evaluation.scoring import scoring_seeds
 from blockrl.algorithms.goal.policy import GoalPolicy
-from blockrl.algorithms.goal.scoring import scoring_seeds
-from blockrl.envs.errors import InputError
+from blockrl.algorithms.goal.rollout.collector import GoalCollector
+from blockrl.envs.common.errors import InputError
 from tests.algorithms.goal_toys import HORIZON, WALLS, Slider, draw, goal_of, toy_run
 from tests.envs.dot_world import HIGH, LOW, DotWorld
 

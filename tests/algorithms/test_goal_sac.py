@@ -4,10 +4,10 @@ import torch
 from torch import distributions, nn
 from torch.nn import functional
 
-from blockrl.algorithms.goal.encoders import Decoder, GaussianEncoder
-from blockrl.algorithms.goal.networks import Actor, TwinCritic
-from blockrl.algorithms.goal.sac import SAC
-from blockrl.algorithms.goal.settings import GoalSettings
+from blockrl.algorithms.goal.control.sac import SAC
+from blockrl.algorithms.goal.networks.actor_critic import Actor, TwinCritic
+from blockrl.algorithms.goal.networks.encoders import Decoder, GaussianEncoder
+from blockrl.algorithms.goal.settings.shared import GoalSettings
 from tests.algorithms.goal_toys import LAYOUT, toy_run
 
 

@@ -5,11 +5,11 @@ import numpy as np
 import pytest
 import torch
 
-from blockrl.algorithms.goal.buffer import EpisodeBuffer, Layout
-from blockrl.algorithms.goal.hindsight import relabel
-from blockrl.algorithms.goal.networks import Actor
-from blockrl.algorithms.goal.sac import SAC, euclidean
-from blockrl.algorithms.goal.settings import GoalSettings
+from blockrl.algorithms.goal.control.sac import SAC, euclidean
+from blockrl.algorithms.goal.networks.actor_critic import Actor
+from blockrl.algorithms.goal.replay.buffer import EpisodeBuffer, Layout
+from blockrl.algorithms.goal.replay.hindsight import relabel
+from blockrl.algorithms.goal.settings.shared import GoalSettings
 
 LOCKSTEP = 25
 RANDOM_ROUNDS = 8

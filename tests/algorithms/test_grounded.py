@@ -9,9 +9,8 @@ import pytest
 import torch
 from PIL import Image
 
-from blockrl.algorithms.goal.parts import Goals
-from blockrl.algorithms.goal.sampling import warm_up
-from blockrl.algorithms.goal.trainer import GoalTrainer
+from blockrl.algorithms.goal.rollout.sampling import warm_up
+from blockrl.algorithms.goal.trainer import Goals, GoalTrainer
 from blockrl.algorithms.pasf_grounded import method
 from blockrl.envs.goal.contract import Truth
 from tests.algorithms.goal_toys import HORIZON, WALLS, Slider, SliderEpisodes, toy_run

@@ -6,12 +6,20 @@ import numpy as np
 import pytest
 import torch
 
-from blockrl.algorithms.goal.relations import Detours, Relations
-from blockrl.algorithms.pasf_grounded import contacts, eigenmap, losses, objects, servo
-from blockrl.algorithms.pasf_grounded.looks import Inventor
-from blockrl.algorithms.pasf_grounded.matte import Matte
-from blockrl.algorithms.pasf_grounded.roadmap import Roadmap
-from blockrl.algorithms.pasf_grounded.segmenter import OBJECT, ROBOT, SCENERY, evidence, uncovered
+from blockrl.algorithms.pasf_grounded.augmentation.randomisation import Inventor
+from blockrl.algorithms.pasf_grounded.control import contacts, servo
+from blockrl.algorithms.pasf_grounded.control.relations import Detours, Relations
+from blockrl.algorithms.pasf_grounded.control.roadmap import Roadmap
+from blockrl.algorithms.pasf_grounded.perception import eigenmap, losses
+from blockrl.algorithms.pasf_grounded.segmentation import objects
+from blockrl.algorithms.pasf_grounded.segmentation.matte import Matte
+from blockrl.algorithms.pasf_grounded.segmentation.segmenter import (
+    OBJECT,
+    ROBOT,
+    SCENERY,
+    evidence,
+    uncovered,
+)
 
 WALLS = torch.tensor([[0.0, 200, 200], [200, 200, 0], [200, 0, 200]])[:, None, None, None]
 PAINT = torch.tensor([200.0, 120, 40])

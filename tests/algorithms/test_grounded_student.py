@@ -9,10 +9,10 @@ from PIL import Image
 
 from blockrl.algorithms.core.plain import PlainRun
 from blockrl.algorithms.core.problem import resolve_problem
+from blockrl.algorithms.goal.networks.spatial_softmax import SpatialSoftmaxEncoder
 from blockrl.algorithms.goal.policy import GoalPolicy
-from blockrl.algorithms.goal.spatial_softmax import SpatialSoftmaxEncoder
-from blockrl.algorithms.pasf_grounded.corruptions import moved_places
-from blockrl.platform.export import export_onnx
+from blockrl.algorithms.pasf_grounded.augmentation.corruptions import moved_places
+from blockrl.platform.policies.export import export_onnx
 from tests.algorithms.goal_toys import LAYOUT, Slider, draw, toy_run
 from tests.algorithms.test_grounded import grounded
 from tests.envs.camera_rig import EVERYTHING, CameraRig, rig_env

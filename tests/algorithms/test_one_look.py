@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 import torch
 
-from blockrl.algorithms.goal.windows import windows
-from blockrl.algorithms.pasf_grounded.heading import heading_errors
-from blockrl.algorithms.pasf_grounded.still_matte import StillMatte
+from blockrl.algorithms.goal.replay.windows import windows
+from blockrl.algorithms.pasf_grounded.offline.heading import heading_errors
+from blockrl.algorithms.pasf_grounded.segmentation.still_matte import StillMatte
 from blockrl.envs.goal.layout import ObservationLayout
 from blockrl.envs.goal.rollouts import Recording, play, replaying
 from tests.algorithms.goal_toys import HORIZON, Slider, toy_run

@@ -13,7 +13,7 @@ from blockrl.algorithms.core.settings import Stop
 from blockrl.algorithms.ppo.collector import PPOCollector
 from blockrl.algorithms.ppo.policy import PPOPolicy
 from blockrl.algorithms.ppo.trainer import PPOTrainer
-from blockrl.envs.errors import InputError
+from blockrl.envs.common.errors import InputError
 from tests.algorithms.blindfold import Blindfold
 from tests.algorithms.slippery_taxi import taxi_section
 from tests.envs.corridor import corridor_section

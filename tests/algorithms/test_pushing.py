@@ -6,12 +6,13 @@ import pytest
 import torch
 from torch.nn.functional import normalize
 
-from blockrl.algorithms.goal.networks import Actor
+from blockrl.algorithms.goal.networks.actor_critic import Actor
 from blockrl.algorithms.goal.policy import GoalPolicy
-from blockrl.algorithms.goal.pushing import Pusher
-from blockrl.algorithms.goal.relations import Relations
-from blockrl.algorithms.pasf_grounded import contacts, objects
-from blockrl.platform.export import export_onnx
+from blockrl.algorithms.pasf_grounded.control import contacts
+from blockrl.algorithms.pasf_grounded.control.pushing import Pusher
+from blockrl.algorithms.pasf_grounded.control.relations import Relations
+from blockrl.algorithms.pasf_grounded.segmentation import objects
+from blockrl.platform.policies.export import export_onnx
 from tests.algorithms.goal_toys import LAYOUT, draw
 
 RADIUS = 0.4

@@ -18,8 +18,8 @@ from blockrl.algorithms.discrete.collector import follow
 from blockrl.algorithms.tasid.collector import TASIDCollector
 from blockrl.algorithms.tasid.policy import TASIDPolicy
 from blockrl.algorithms.tasid.trainer import TASIDTrainer
-from blockrl.envs.errors import InputError
-from blockrl.platform.export import export_onnx
+from blockrl.envs.common.errors import InputError
+from blockrl.platform.policies.export import export_onnx
 from tests.algorithms.blindfold import Blindfold
 from tests.envs.corridor import Corridor, corridor_section
 

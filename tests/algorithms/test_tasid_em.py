@@ -12,12 +12,12 @@ from blockrl.algorithms.core.plain import PlainRun
 from blockrl.algorithms.core.problem import resolve_problem
 from blockrl.algorithms.core.settings import Stop
 from blockrl.algorithms.tasid_em.collector import FilterCollector
-from blockrl.algorithms.tasid_em.models import Contest
+from blockrl.algorithms.tasid_em.emissions.selection import Contest
 from blockrl.algorithms.tasid_em.policy import FilterPolicy
 from blockrl.algorithms.tasid_em.trainer import working_bytes
+from blockrl.envs.common.errors import InputError
 from blockrl.envs.discrete.observations import Preprocessor
-from blockrl.envs.errors import InputError
-from blockrl.platform.export import export_onnx
+from blockrl.platform.policies.export import export_onnx
 from tests.algorithms.blindfold import Blindfold
 from tests.algorithms.slippery_taxi import robust_return, taxi_section
 

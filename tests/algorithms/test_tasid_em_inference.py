@@ -8,15 +8,8 @@ import torch
 from scipy.stats import multivariate_normal
 
 from blockrl.algorithms.tasid_em import hmm
-from blockrl.algorithms.tasid_em.clustering import cluster, nearest
-from blockrl.algorithms.tasid_em.diagnostics import (
-    better_emission,
-    estimate_eta,
-    held_out_gain,
-    slip_rate,
-    trust,
-)
-from blockrl.algorithms.tasid_em.emissions import (
+from blockrl.algorithms.tasid_em.emissions.clustering import cluster, nearest
+from blockrl.algorithms.tasid_em.emissions.densities import (
     StepGaussians,
     emission_loss,
     favour_unseen,
@@ -24,6 +17,13 @@ from blockrl.algorithms.tasid_em.emissions import (
     log_normalisers,
 )
 from blockrl.algorithms.tasid_em.episodes import Episodes, columns_of
+from blockrl.algorithms.tasid_em.validation.diagnostics import (
+    better_emission,
+    estimate_eta,
+    held_out_gain,
+    slip_rate,
+    trust,
+)
 
 STEPS, EPISODES, STATES, ACTIONS = 4, 3, 4, 3
 

@@ -9,7 +9,7 @@ from blockrl.algorithms.core.plain import PlainRun
 from blockrl.algorithms.core.problem import resolve_problem
 from blockrl.algorithms.tasid_em.trainer import FilterTrainer
 from blockrl.envs.discrete.planning import robust_policy
-from blockrl.envs.lock.settings import LockSettings
+from blockrl.envs.tasks.lock.task import LockSettings
 from tests.envs.maze import maze_section
 
 BEST = 0.875

@@ -11,8 +11,8 @@ from blockrl.algorithms.core.plain import PlainRun
 from blockrl.algorithms.core.problem import resolve_problem
 from blockrl.algorithms.core.updates import compiler, updater
 from blockrl.algorithms.core.updates.objective import POLICY
-from blockrl.algorithms.goal.control import SACController
-from blockrl.algorithms.goal.sampling import warm_up
+from blockrl.algorithms.goal.control.controller import SACController
+from blockrl.algorithms.goal.rollout.sampling import warm_up
 from tests.algorithms.goal_toys import toy_run
 
 LOSSES = {

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 import torch
 
-from blockrl.algorithms.core.packing import CHUNK_BYTES, Packed, Unpacker, chunk_names
-from blockrl.envs.errors import InputError
+from blockrl.algorithms.core.state.packing import CHUNK_BYTES, Packed, Unpacker, chunk_names
+from blockrl.envs.common.errors import InputError
 
 
 def round_trip(state):

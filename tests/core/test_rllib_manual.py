@@ -12,11 +12,11 @@ from ray.rllib.core.rl_module.rl_module import RLModule
 from ray.rllib.env.single_agent_episode import SingleAgentEpisode
 
 import blockrl
+from blockrl.algorithms.core.registry.methods import ALGORITHMS
 from blockrl.algorithms.core.rllib.algorithm import algorithm_class
 from blockrl.algorithms.core.rllib.learner import MethodLearner
 from blockrl.algorithms.core.rllib.references import Reference
 from blockrl.algorithms.goal.trainer import GoalTrainer
-from blockrl.algorithms.registry import ALGORITHMS
 from tests.runs import METHODS, small_spec
 
 pytestmark = pytest.mark.usefixtures("ray_cluster")

@@ -7,11 +7,11 @@ import pytest
 import torch
 from torch import nn
 
-from blockrl.algorithms.core.packing import Packed, Unpacker, chunk_names
 from blockrl.algorithms.core.settings import Stop
-from blockrl.algorithms.core.state import Stateful, allowing_gaps
+from blockrl.algorithms.core.state.packing import Packed, Unpacker, chunk_names
+from blockrl.algorithms.core.state.stateful import Stateful, allowing_gaps
 from blockrl.algorithms.core.workers import Progress, Workers
-from blockrl.envs.errors import InputError
+from blockrl.envs.common.errors import InputError
 
 
 class Part(Stateful):

@@ -13,7 +13,7 @@ from ray.rllib.callbacks.callbacks import RLlibCallback
 from ray.tune.schedulers import PopulationBasedTraining
 
 import blockrl
-from blockrl.algorithms.core.rllib import private
+from blockrl.algorithms.core.cluster import private
 from blockrl.algorithms.pasf import PASFConfig
 from blockrl.algorithms.ppo import PPO, PPOConfig
 from blockrl.algorithms.tasid_em import TASIDEMConfig
@@ -46,7 +46,7 @@ def test_ray_still_has_each_private_name(name):
         else:
             reduce(getattr, rest, found)
     except (ImportError, AttributeError, AssertionError):
-        pytest.fail(f"Ray has moved {name}. Mend algorithms/core/rllib/private.py.")
+        pytest.fail(f"Ray has moved {name}. Mend algorithms/core/cluster/private.py.")
 
 
 def test_no_other_file_uses_them():

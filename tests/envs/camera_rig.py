@@ -6,7 +6,7 @@ import gymnasium
 import numpy as np
 from gymnasium.spaces import Box, Dict
 
-from blockrl.envs.goal.user_settings import UserGoalSettings
+from blockrl.envs.user_goal import UserGoalSettings
 from tests.envs.dot_world import DotWorld
 
 FORMS = {

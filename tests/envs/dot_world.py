@@ -4,7 +4,7 @@ import gymnasium
 import numpy as np
 from gymnasium.spaces import Box, Dict
 
-from blockrl.envs.goal.user_settings import UserGoalSettings
+from blockrl.envs.user_goal import UserGoalSettings
 
 LOW, HIGH = np.float32([0, -8]), np.float32([4, 8])
 

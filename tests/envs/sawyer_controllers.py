@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from blockrl.envs.sawyer.door import hooked_hand
-from blockrl.envs.sawyer.physics import STEP_METRES
-from blockrl.envs.sawyer.pickup import BALL_RADIUS
-from blockrl.envs.sawyer.push import TOUCHING_METRES, PushPhysics
+from blockrl.envs.tasks.sawyer.door import hooked_hand
+from blockrl.envs.tasks.sawyer.physics import STEP_METRES
+from blockrl.envs.tasks.sawyer.pickup import BALL_RADIUS
+from blockrl.envs.tasks.sawyer.push import TOUCHING_METRES, PushPhysics
 
 
 def towards(hand, place, speed=1.0):

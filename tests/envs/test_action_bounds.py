@@ -6,12 +6,13 @@ import numpy as np
 import pytest
 from gymnasium.spaces import Box, Dict
 
+from blockrl.envs.common.errors import InputError
 from blockrl.envs.datasets.actions import bounds, matching_columns, offsets
 from blockrl.envs.datasets.audit import audit
+from blockrl.envs.datasets.env_settings import DatasetEnvSettings
 from blockrl.envs.datasets.logs import Logs, Piece, task_spec_of
 from blockrl.envs.datasets.minari import MinariWriter
-from blockrl.envs.datasets.settings import DatasetEnvSettings, DataSettings
-from blockrl.envs.errors import InputError
+from blockrl.envs.datasets.settings import DataSettings
 
 EPISODES, STEPS = 12, 100
 LENGTHS = np.full(EPISODES, STEPS)

@@ -20,13 +20,14 @@ from minari.data_collector import EpisodeBuffer
 from PIL import Image
 from pyarrow import parquet
 
+from blockrl.envs.common.errors import InputError
 from blockrl.envs.datasets.audit import audit
+from blockrl.envs.datasets.env_settings import DatasetEnvSettings
 from blockrl.envs.datasets.logs import Logs, Piece, task_spec_of
 from blockrl.envs.datasets.minari import MinariWriter
-from blockrl.envs.datasets.settings import DatasetEnvSettings, DataSettings
-from blockrl.envs.errors import InputError
+from blockrl.envs.datasets.settings import DataSettings
+from blockrl.envs.domains.pixels import background
 from blockrl.envs.goal.scaling import resize
-from blockrl.envs.looks.pixels import background
 from tests.envs.dot_logs import FRAMES, HEIGHT, WIDTH, dot_episodes, draw
 from tests.envs.dot_world import dot_settings
 

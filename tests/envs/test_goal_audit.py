@@ -4,8 +4,8 @@ import pytest
 import yaml
 
 from blockrl.envs.goal.audit import audit
-from blockrl.envs.goal.user_settings import UserGoalSettings
-from blockrl.envs.sawyer.settings import ReachSettings
+from blockrl.envs.tasks.sawyer.settings import ReachSettings
+from blockrl.envs.user_goal import UserGoalSettings
 from tests.envs.dot_world import dot_settings
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "goal_env"

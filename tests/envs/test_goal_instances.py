@@ -5,7 +5,7 @@ import pytest
 
 from blockrl.envs.goal import instances
 from blockrl.envs.goal.rollouts import play, replaying
-from blockrl.envs.goal.user_settings import UserGoalSettings
+from blockrl.envs.user_goal import UserGoalSettings
 from tests.envs.camera_rig import DOMAINS, Counted
 
 ACTIONS = np.random.default_rng(0).uniform(-1, 1, (12, 3, 2)).astype(np.float32)

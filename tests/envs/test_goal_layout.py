@@ -4,11 +4,11 @@ import numpy as np
 import pytest
 from gymnasium.spaces import Box, Dict
 
-from blockrl.envs.errors import InputError
+from blockrl.envs.common.errors import InputError
 from blockrl.envs.goal.scaling import resize
 from blockrl.envs.goal.settings import GoalEnvSettings
 from blockrl.envs.goal.spaces import lay_out
-from blockrl.envs.sawyer.settings import ReachSettings
+from blockrl.envs.tasks.sawyer.settings import ReachSettings
 from tests.envs.camera_rig import FORMS, CameraRig, rig_task
 
 IMAGE = Box(0, 255, (48, 48, 3), np.uint8)

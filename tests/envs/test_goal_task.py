@@ -5,11 +5,11 @@ import pytest
 from gymnasium.spaces import Box, Dict, Discrete
 from PIL import Image
 
-from blockrl.envs.errors import InputError
+from blockrl.envs.common.errors import InputError
 from blockrl.envs.goal.scaling import resize, scale_actions
 from blockrl.envs.goal.settings import GoalEnvSettings
 from blockrl.envs.goal.task import GymnasiumGoalTask
-from blockrl.envs.goal.user_settings import UserGoalSettings
+from blockrl.envs.user_goal import UserGoalSettings
 from tests.envs.dot_world import DotWorld, dot_settings
 
 STILL = np.zeros((1, 2), np.float32)

@@ -7,9 +7,9 @@ from minigrid.wrappers import RGBImgPartialObsWrapper
 from scipy import stats
 
 from blockrl.envs.discrete.planning import reference_values, robust_policy
-from blockrl.envs.lava.layout import Pose, lava_map, poses
-from blockrl.envs.lava.settings import LavaSettings
-from blockrl.envs.lava.world import CrossingWorld
+from blockrl.envs.tasks.lava.layout import Pose, lava_map, poses
+from blockrl.envs.tasks.lava.task import LavaSettings
+from blockrl.envs.tasks.lava.world import CrossingWorld
 
 MINIGRID_ACTIONS = [
     [Actions.forward],

@@ -5,9 +5,9 @@ import sys
 import gymnasium
 import pytest
 
-from blockrl.algorithms.plugins import find_plugin, import_plugins
-from blockrl.envs.errors import InputError
-from blockrl.envs.loading import UserEnvSettings
+from blockrl.algorithms.core.registry.plugins import find_plugin, import_plugins
+from blockrl.envs.common.errors import InputError
+from blockrl.envs.common.loading import UserEnvSettings
 
 WORLD = """
 import gymnasium, {helper}

@@ -5,12 +5,11 @@ from gymnasium.utils.env_checker import check_env
 from scipy import stats
 from scipy.linalg import hadamard
 
+from blockrl.envs.common.errors import InputError
 from blockrl.envs.discrete.observations import Preprocessor
 from blockrl.envs.discrete.planning import reference_values, robust_policy, target_return
 from blockrl.envs.discrete.tabular import perturb
-from blockrl.envs.errors import InputError
-from blockrl.envs.lock.settings import LockSettings
-from blockrl.envs.lock.task import DEAD, RISKY, SAFE
+from blockrl.envs.tasks.lock.task import DEAD, RISKY, SAFE, LockSettings
 
 LOCK = "blockrl/CombinationLock-v0"
 

@@ -4,9 +4,9 @@ import sys
 
 import pytest
 
-from blockrl.envs import rendering
-from blockrl.envs.errors import InputError
-from blockrl.envs.sawyer.settings import ReachSettings
+from blockrl.envs.common.errors import InputError
+from blockrl.envs.rendering import backend as rendering
+from blockrl.envs.tasks.sawyer.settings import ReachSettings
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="headless backends are Linux's")
 CHOICES = ("MUJOCO_GL", "PYOPENGL_PLATFORM", "LP_NUM_THREADS")
@@ -65,7 +65,7 @@ def test_a_users_choice_that_fails_is_not_replaced(machine):
 
 def test_settings_load_no_mujoco_and_rendering_survives_an_early_import():
     script = """
-import sys, blockrl.envs.sawyer.settings, blockrl.envs.goal.user_settings
+import sys, blockrl.envs.tasks.sawyer.settings, blockrl.envs.user_goal
 assert not {"mujoco", "torch", "ray", "OpenGL"} & set(sys.modules)
 import gymnasium, mujoco
 print(gymnasium.make("blockrl/SawyerReach-v0").reset(seed=0)[0]["observation"][0, 0])

@@ -7,13 +7,13 @@ import numpy as np
 import pytest
 from gymnasium.utils.env_checker import check_env
 
-from blockrl.envs import looks
-from blockrl.envs.errors import InputError
+from blockrl.envs import domains as looks
+from blockrl.envs.common.errors import InputError
+from blockrl.envs.common.validation import validate
 from blockrl.envs.goal.contract import SPLITS
 from blockrl.envs.registry import ENVIRONMENTS, env_settings_class
-from blockrl.envs.sawyer.reach import ReachEnv
-from blockrl.envs.sawyer.settings import ReachSettings
-from blockrl.envs.validation import validate
+from blockrl.envs.tasks.sawyer.reach import ReachEnv
+from blockrl.envs.tasks.sawyer.settings import ReachSettings
 from tests.envs.sawyer_controllers import CONTROLLERS
 
 TASKS = list(CONTROLLERS)

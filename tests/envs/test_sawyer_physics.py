@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 
 from blockrl.envs.registry import ENVIRONMENTS
-from blockrl.envs.sawyer.pickup import BALL_RADIUS
+from blockrl.envs.tasks.sawyer.pickup import BALL_RADIUS
 from tests.envs.sawyer_controllers import CONTROLLERS, towards
 
 TASKS = list(CONTROLLERS)

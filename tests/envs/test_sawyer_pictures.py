@@ -9,10 +9,10 @@ import numpy as np
 import pytest
 from PIL import ExifTags, Image
 
-from blockrl.envs.errors import InputError
-from blockrl.envs.looks import user_pictures
-from blockrl.envs.looks.user_pictures import read_frames, read_picture
-from blockrl.envs.sawyer.settings import ReachSettings
+from blockrl.envs.common.errors import InputError
+from blockrl.envs.domains import user_pictures
+from blockrl.envs.domains.user_pictures import read_frames, read_picture
+from blockrl.envs.tasks.sawyer.settings import ReachSettings
 
 LEVELS = np.full((48, 48), 200, np.uint8)
 LEVELS[:24, :16] = 40

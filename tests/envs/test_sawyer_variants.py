@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from gymnasium.utils.env_checker import check_env
 
-from blockrl.envs.errors import InputError
+from blockrl.envs.common.errors import InputError
 from tests.envs.sawyer_controllers import CONTROLLERS
 from tests.envs.test_sawyer_env import green, make
 from tests.envs.test_sawyer_physics import play

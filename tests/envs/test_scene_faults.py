@@ -8,10 +8,10 @@ import numpy as np
 import pytest
 from gymnasium.spaces import Box, Dict
 
-from blockrl.envs.errors import InputError
+from blockrl.envs.common.errors import InputError
 from blockrl.envs.goal.audit import audit
 from blockrl.envs.goal.rollouts import play, replaying
-from blockrl.envs.goal.user_settings import UserGoalSettings
+from blockrl.envs.user_goal import UserGoalSettings
 from tests.envs.gantry import Gantry
 
 SPINNER = """

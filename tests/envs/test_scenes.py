@@ -9,11 +9,11 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from blockrl.envs.errors import InputError
+from blockrl.envs.common.errors import InputError
 from blockrl.envs.goal.audit import audit
-from blockrl.envs.goal.user_settings import UserGoalSettings
-from blockrl.envs.scenes.looks import LOOKS
 from blockrl.envs.scenes.simulation import Simulation, place
+from blockrl.envs.scenes.views.domains import LOOKS
+from blockrl.envs.user_goal import UserGoalSettings
 
 GANTRY = "tests.envs.gantry:Gantry"
 STOCK = {

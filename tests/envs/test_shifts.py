@@ -7,11 +7,11 @@ import numpy as np
 import pytest
 
 from blockrl.envs.goal.rollouts import play, replaying
-from blockrl.envs.goal.user_settings import UserGoalSettings
-from blockrl.envs.sawyer.settings import PushSettings
 from blockrl.envs.shifts.catalogue import catalogue
 from blockrl.envs.shifts.scene import intercepting
 from blockrl.envs.shifts.task import ShiftedTask, renders_with_mujoco
+from blockrl.envs.tasks.sawyer.settings import PushSettings
+from blockrl.envs.user_goal import UserGoalSettings
 from tests.envs.camera_rig import rig_task
 
 SHIFTS = catalogue(scenes=True)

@@ -6,12 +6,12 @@ import pytest
 from minigrid.wrappers import ImgObsWrapper, RGBImgPartialObsWrapper
 
 from blockrl.algorithms.core.problem import resolve_problem
-from blockrl.envs.discrete import programs
+from blockrl.envs.common.errors import InputError
 from blockrl.envs.discrete.audit import audit
+from blockrl.envs.discrete.simulators import programs
 from blockrl.envs.discrete.success import Success
-from blockrl.envs.errors import InputError
-from blockrl.envs.lava.settings import LavaSettings
-from blockrl.envs.lock.settings import LockSettings
+from blockrl.envs.tasks.lava.task import LavaSettings
+from blockrl.envs.tasks.lock.task import LockSettings
 from tests.envs.maze import maze_section
 
 

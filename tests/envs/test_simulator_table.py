@@ -9,8 +9,9 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from blockrl.envs.discrete import sheet, table
-from blockrl.envs.errors import InputError
+from blockrl.envs.common.errors import InputError
+from blockrl.envs.discrete.simulators import csv_columns as sheet
+from blockrl.envs.discrete.simulators import table
 
 HEADER = "state,action,next_state,reward\n"
 PLAIN = HEADER + "a,0,b,-0.25\na,1,a,0\nb,0,end,1500.5\nb,1,a,-1\n"

@@ -5,13 +5,13 @@ import numpy as np
 import pytest
 from gymnasium import spaces
 
+from blockrl.envs.common.errors import InputError
 from blockrl.envs.discrete.audit import audit
 from blockrl.envs.discrete.observations import ObservationSpec, Preprocessor
 from blockrl.envs.discrete.user_settings import UserTargetSettings
 from blockrl.envs.discrete.user_task import GymnasiumTarget
-from blockrl.envs.errors import InputError
-from blockrl.envs.lava.settings import LavaSettings
-from blockrl.envs.lock.settings import LockSettings
+from blockrl.envs.tasks.lava.task import LavaSettings
+from blockrl.envs.tasks.lock.task import LockSettings
 from tests.envs.corridor import Corridor, WheelFellOffError, corridor_section, corridor_task
 
 

@@ -7,8 +7,8 @@ from minigrid import wrappers
 
 from blockrl.algorithms.core.plain import PlainRun
 from blockrl.algorithms.core.problem import resolve_problem
+from blockrl.envs.common.errors import InputError
 from blockrl.envs.discrete.audit import audit
-from blockrl.envs.errors import InputError
 
 WRAPPERS = {
     "none": lambda env: env,

@@ -13,7 +13,7 @@ import psutil
 # Forked from a process that has done the slow imports, a command starts in a second or two.
 _CONTEXT = multiprocessing.get_context("forkserver")
 _CONTEXT.set_forkserver_preload(
-    ["blockrl.platform.cli", "blockrl.platform.sweep.tuning", "torch._dynamo"]
+    ["blockrl.platform.cli.commands", "blockrl.platform.sweep.tuning", "torch._dynamo"]
 )
 
 
@@ -114,7 +114,7 @@ def _terminate_the_node_first():
 
 def _on_ray_without_actors(act):
     """As a run does that leases a GPU, or is a job."""
-    from blockrl.platform import launch
+    from blockrl.platform.train import launch
 
     launch.allocation_without_ray = lambda spec: None
     _after_row(3, act)

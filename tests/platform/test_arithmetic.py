@@ -4,8 +4,8 @@ import json
 
 import pytest
 
-from blockrl.algorithms.core.arithmetic import Arithmetic
 from blockrl.algorithms.core.updates import compiler
+from blockrl.algorithms.core.updates.arithmetic import Arithmetic
 from tests.runs import summary, weights, words
 
 pytestmark = pytest.mark.usefixtures("ray_cluster")

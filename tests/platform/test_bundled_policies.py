@@ -3,8 +3,8 @@
 import pytest
 
 import blockrl
-from blockrl.platform.evaluation import evaluate
-from blockrl.platform.origin import read_origin
+from blockrl.platform.policies.evaluation import evaluate
+from blockrl.platform.policies.origin import read_origin
 from blockrl.platform.runs.storage import BUNDLED, bundled_runs
 
 

@@ -11,7 +11,8 @@ import torch
 from blockrl import InputError
 from blockrl.algorithms.core.plain import PlainRun
 from blockrl.algorithms.core.problem import resolve_problem
-from blockrl.platform import conformance, origin
+from blockrl.platform.checks import conformance
+from blockrl.platform.policies import origin
 from blockrl.platform.runs import policy_files
 from blockrl.platform.runs.checkpoints import Reader, save_checkpoint
 from blockrl.platform.runs.storage import LocalStorage

@@ -13,11 +13,11 @@ import torch
 
 from blockrl import InputError
 from blockrl.algorithms.core.plain import RolloutWorker
-from blockrl.platform import saving
 from blockrl.platform.cluster import connection
 from blockrl.platform.runs.folder import RunFolder
 from blockrl.platform.runs.storage import LocalStorage
-from blockrl.platform.training import Training
+from blockrl.platform.train import saving
+from blockrl.platform.train.training import Training
 from tests.clusters import ROOT, Cluster, end_tree, wait_for
 from tests.platform import saboteur
 from tests.runs import (

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 import blockrl
-from blockrl.platform.runs.files import FORMAT
+from blockrl.algorithms.core.state.format import FORMAT
 from blockrl.platform.runs.folder import RunFolder
 from tests.envs import mishaps
 from tests.envs.corridor import Corridor, corridor_section
@@ -18,7 +18,7 @@ FAMILIES = ["discrete", "goal"]
 
 @pytest.fixture(autouse=True)
 def _all_are_closed(monkeypatch):
-    monkeypatch.setattr("blockrl.platform.check.check_machine", lambda: iter(()))
+    monkeypatch.setattr("blockrl.platform.checks.machine.check_machine", lambda: iter(()))
     # A shared corridor would be stepped after its end.
     monkeypatch.setattr(Corridor, "strict", False)
     mishaps.OPEN.clear()

@@ -12,7 +12,7 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from blockrl.algorithms.tasid.trainer import TASIDTrainer
-from blockrl.platform.gpu_check import findings, trials
+from blockrl.platform.checks.gpu import findings, trials
 from tests.clusters import ROOT
 from tests.runs import METHODS
 

@@ -9,9 +9,9 @@ import pytest
 import torch
 
 from blockrl import InputError
-from blockrl.algorithms.core import devices
 from blockrl.algorithms.core.plain import PlainRun
 from blockrl.algorithms.core.rllib.gpus import require_gpus
+from blockrl.algorithms.core.updates import devices
 from blockrl.algorithms.pasf import PASFConfig
 from tests.clusters import Cluster
 from tests.platform import saboteur

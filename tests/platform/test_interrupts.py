@@ -4,7 +4,7 @@ import threading
 
 import pytest
 
-from blockrl.platform import interrupts as module
+from blockrl.platform.console import interrupts as module
 
 
 @pytest.mark.parametrize(

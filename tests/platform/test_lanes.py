@@ -4,7 +4,7 @@ import pytest
 
 from blockrl.platform.cluster.allocation import allocate, total
 from blockrl.platform.spec.sections import Resources
-from blockrl.platform.sweep.lanes import Lanes, TrialConfig
+from blockrl.platform.sweep.dispatch import Lanes, TrialConfig
 from tests.runs import small_spec
 
 BOX = {"CPU": 64, "GPU": 1}

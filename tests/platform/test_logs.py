@@ -189,7 +189,7 @@ def test_an_untrained_policy_has_not_learned_from_actions_that_all_point_one_way
 
 
 def test_check_shows_what_it_read(cli, play, monkeypatch):
-    monkeypatch.setattr("blockrl.platform.check.check_machine", lambda: iter(()))
+    monkeypatch.setattr("blockrl.platform.checks.machine.check_machine", lambda: iter(()))
     result = cli("check", "pasf-grounded", "data.path=play", "preset=smoke", "--sheet", "seen.png")
 
     assert result.status == 0 and Path("seen.png").exists()

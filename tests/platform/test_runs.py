@@ -13,7 +13,7 @@ import pytest
 from tensorboardX.proto.event_pb2 import Event
 
 import blockrl
-from blockrl.algorithms.registry import ALGORITHMS
+from blockrl.algorithms.core.registry.methods import ALGORITHMS
 from blockrl.envs.registry import ENVIRONMENTS
 from tests.clusters import ROOT
 from tests.runs import METHODS, assert_as_if_unbroken, small, summary, weights, words

@@ -10,8 +10,8 @@ from moto.server import DomainDispatcherApplication, ThreadedMotoServer
 
 import blockrl
 from blockrl import InputError
-from blockrl.platform.conformance import DOTS
-from blockrl.platform.origin import read_origin
+from blockrl.platform.checks.conformance import DOTS
+from blockrl.platform.policies.origin import read_origin
 from blockrl.platform.runs import s3
 from blockrl.platform.runs.files import write_atomically
 from blockrl.platform.runs.folder import RunFolder

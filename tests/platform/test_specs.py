@@ -11,7 +11,7 @@ from hypothesis import given, seed, settings
 from hypothesis import strategies as st
 
 from blockrl import InputError
-from blockrl.envs.textfiles import read_text
+from blockrl.envs.common.textfiles import read_text
 from blockrl.platform.spec.raw import spec_from_file, spec_from_names
 from blockrl.platform.spec.resolve import resolve
 from blockrl.platform.spec.syntax import MAX_BYTES, parse_overrides, read_yaml, write_yaml

@@ -10,8 +10,8 @@ import safetensors.numpy
 import torch
 
 from blockrl.algorithms.core.plain import PlainRun
+from blockrl.algorithms.core.state.format import FORMAT
 from blockrl.platform.runs.checkpoints import read_state
-from blockrl.platform.runs.files import FORMAT
 from blockrl.platform.runs.folder import RunFolder
 from tests.clusters import ROOT
 from tests.runs import METHODS, summary, weights

@@ -3,8 +3,8 @@
 from matplotlib.figure import Figure
 
 from blockrl.platform.report.contents import sections
-from blockrl.platform.report.finding import read_records
-from blockrl.platform.report.grouping import group_runs
+from blockrl.platform.report.data.discovery import read_records
+from blockrl.platform.report.data.grouping import group_runs
 
 
 def blocks(*paths):

@@ -4,9 +4,10 @@ from statistics import median
 import numpy as np
 import pytest
 
-from blockrl.platform.report import estimates, published, style, tables
+from blockrl.platform.report import style, tables
 from blockrl.platform.report.blocks import Table
-from blockrl.platform.report.estimates import Estimate
+from blockrl.platform.report.data import estimates, published
+from blockrl.platform.report.data.estimates import Estimate
 
 
 def test_the_interval_of_a_mean_is_students():

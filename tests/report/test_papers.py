@@ -7,7 +7,7 @@ from scipy import stats
 
 import blockrl
 from blockrl.platform.report import write_report
-from blockrl.platform.report.estimates import stratified_improvement, stratified_iqm
+from blockrl.platform.report.data.estimates import stratified_improvement, stratified_iqm
 from tests.report.reading import blocks, drawn
 from tests.report.synthetic import goal_score, rising_to, write_run
 

@@ -6,10 +6,10 @@ import shutil
 
 import pytest
 
-from blockrl.envs.errors import InputError
+from blockrl.envs.common.errors import InputError
 from blockrl.platform.report import write_report
-from blockrl.platform.report.finding import read_records
-from blockrl.platform.report.grouping import group_runs
+from blockrl.platform.report.data.discovery import read_records
+from blockrl.platform.report.data.grouping import group_runs
 from tests.report.reading import blocks
 from tests.report.synthetic import (
     add_diagnostics,

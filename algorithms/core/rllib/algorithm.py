@@ -24,24 +24,22 @@ from ray.rllib.utils.metrics import (
     NUM_EPISODES_LIFETIME,
 )
 
+from blockrl.algorithms.core import hooks
+from blockrl.algorithms.core.cluster.local import LOOPBACK, start_unless_running
+from blockrl.algorithms.core.cluster.private import NoFolderOutsideTune
 from blockrl.algorithms.core.method import Metrics, Score
+from blockrl.algorithms.core.registry.methods import ALGORITHMS, find_algorithm
 from blockrl.algorithms.core.rllib.config import MethodConfig
 from blockrl.algorithms.core.rllib.gpus import require_gpus
 from blockrl.algorithms.core.rllib.groups import Learners, Runners
-from blockrl.algorithms.core.rllib.local import LOOPBACK, start_unless_running
 from blockrl.algorithms.core.rllib.module import PolicyModule
 from blockrl.algorithms.core.rllib.options import watches_episodes
-from blockrl.algorithms.core.rllib.private import NoFolderOutsideTune
 from blockrl.algorithms.core.trainer import LearnerCall, Trainer
 from blockrl.algorithms.core.workers import Progress, Workers
-from blockrl.algorithms.registry import ALGORITHMS, find_algorithm
-from blockrl.envs.errors import InputError
-from blockrl.envs.loading import load
-from blockrl.envs.settings import ONE_ROBOT
+from blockrl.envs.common.errors import InputError
+from blockrl.envs.common.settings import ONE_ROBOT
 
 _PROGRESS, _SCORES, _HISTORY = "progress", "scores", "history"
-_TRIAL_FOLDER = "blockrl.platform.tune_trials:TrialFolder"
-"""The one place where `algorithms` calls on `platform`, which alone knows a run's files."""
 _COMMON = ("lr", "gamma", "grad_clip")
 """Settings that RLlib's hooks may read from the config."""
 _SCORE_GROUPS = ("score/", "distance/", "success/", "ler/")
@@ -94,6 +92,7 @@ class MethodAlgorithm(NoFolderOutsideTune, Algorithm):
         self.config.training(module_dir=problem.algo.module_dir, **common)
         # Given a seed, RLlib reseeds the whole process and puts torch in a slow debugging mode.
         self.config.stream_seed, self.config.seed = problem.seed, None
+        self.config.remember(problem)
         self.config.freeze()
         with ExitStack() as patches:
             patches.enter_context(patch.object(MethodConfig, "task_spec", task_spec))
@@ -114,7 +113,7 @@ class MethodAlgorithm(NoFolderOutsideTune, Algorithm):
         self.history: list[Metrics] = []
         """In a Tune trial, the rows of `progress.csv`."""
         self.arithmetic = self.learners((), LearnerCall(Trainer.arithmetic))
-        self._folder = load(_TRIAL_FOLDER)(self) if self.tune_storage else None
+        self._folder = hooks.trial_folder(self) if self.tune_storage else None
         self._sync_runners()
         self._call_back("on_algorithm_init")
 

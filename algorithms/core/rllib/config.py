@@ -10,22 +10,23 @@ from ray.exceptions import RayTaskError
 from ray.rllib.algorithms.algorithm_config import AlgorithmConfig
 from ray.rllib.core.rl_module.rl_module import RLModuleSpec
 
-from blockrl.algorithms.core.problem import Problem, resolve_problem
-from blockrl.algorithms.core.rllib.learner import MethodLearner
-from blockrl.algorithms.core.rllib.local import start_unless_running
-from blockrl.algorithms.core.rllib.module import PolicyModule
-from blockrl.algorithms.core.rllib.options import refuse_ignored
-from blockrl.algorithms.core.rllib.private import (
+from blockrl.algorithms.core import hooks
+from blockrl.algorithms.core.cluster.local import start_unless_running
+from blockrl.algorithms.core.cluster.private import (
     learners_joined_by,
     let_tune_start_ray_with,
 )
+from blockrl.algorithms.core.cluster.rendezvous import Rendezvous
+from blockrl.algorithms.core.problem import Problem, resolve_problem
+from blockrl.algorithms.core.registry.methods import find_algorithm
+from blockrl.algorithms.core.registry.plugins import import_plugins
+from blockrl.algorithms.core.rllib.learner import MethodLearner
+from blockrl.algorithms.core.rllib.module import PolicyModule
+from blockrl.algorithms.core.rllib.options import refuse_ignored
 from blockrl.algorithms.core.rllib.registered import env_section
-from blockrl.algorithms.core.rllib.rendezvous import Rendezvous
 from blockrl.algorithms.core.rllib.runner import MethodRunner
-from blockrl.algorithms.core.settings import RENAMED, AlgoSettings, PresetName
-from blockrl.algorithms.plugins import import_plugins
-from blockrl.algorithms.registry import find_algorithm
-from blockrl.envs.errors import InputError, suggest
+from blockrl.algorithms.core.settings import AlgoSettings, PresetName
+from blockrl.envs.common.errors import InputError, suggest
 
 _STOCK_KEYS = inspect.signature(AlgorithmConfig.training).parameters.keys()
 _RLLIBS_OWN = ("model", "optimizer", "learner_class")
@@ -65,6 +66,8 @@ class MethodConfig(AlgorithmConfig):
         self.working_dir = Path.cwd()
         self.preset: PresetName = "cpu"
         self.stop: dict[str, Any] = {}
+        self._resolved: tuple[str, dict[str, Any]] = "", {}
+        """A problem, and the text of the options that it follows from."""
         self.settings: dict[str, Any] = {}
 
     @classmethod
@@ -75,6 +78,7 @@ class MethodConfig(AlgorithmConfig):
         )
         config.environment(problem.env.name, env_config=problem.env.model_dump(exclude={"name"}))
         config.debugging(seed=problem.seed)
+        config.remember(problem)
         return config
 
     def training(
@@ -93,15 +97,14 @@ class MethodConfig(AlgorithmConfig):
         """
         # RLlib calls this method with those when it reads a dict.
         super().training(**{k: settings.pop(k) for k in _RLLIBS_OWN if k in settings})
-        fields, migrated = self._fields(), self._settings_class().migrated
-        settings = migrated(settings)
+        fields, settings = self._fields(), hooks.migrate_settings(self._settings_class(), settings)
         if unknown := sorted(settings.keys() - fields):
             raise InputError(
                 f"{self.method_name} has no setting {unknown[0]!r}. {suggest(unknown[0], fields)}"
             )
         self.preset = preset or self.preset
         self.stop = self.stop if stop is None else stop
-        self.settings = migrated(self.settings) | settings
+        self.settings = hooks.migrate_settings(self._settings_class(), self.settings) | settings
         # So that `config.gamma` reads as it does for RLlib's own algorithms.
         self.__dict__.update({key: settings[key] for key in settings.keys() & _STOCK_KEYS})
         return self
@@ -109,6 +112,8 @@ class MethodConfig(AlgorithmConfig):
     def problem(self) -> Problem:
         """Return everything that decides the result, checked and filled in from the preset."""
         self._refuse_unread()
+        if self._resolved[0] == self._options_text():
+            return Problem.load(self._resolved[1])
         kind = find_algorithm(self.method_name).settings().kind
         return resolve_problem(
             self._algo_section(),
@@ -121,6 +126,10 @@ class MethodConfig(AlgorithmConfig):
             complete=True,
         )
 
+    def remember(self, problem: Problem) -> None:
+        """Note what the options resolve to, so that runners and learners need not find out."""
+        self._resolved = self._options_text(), problem.dump()
+
     def validate(self) -> None:
         """Refuse what would be ignored, and then make RLlib's own checks."""
         self._refuse_unread()
@@ -132,7 +141,7 @@ class MethodConfig(AlgorithmConfig):
 
     def update_from_dict(self, config_dict: dict[str, Any]) -> Self:
         """Take RLlib's keys, and the method's settings beside them."""
-        config_dict = self._settings_class().migrated(config_dict)
+        config_dict = hooks.migrate_settings(self._settings_class(), config_dict)
         ours = {key: config_dict[key] for key in self._fields() & config_dict.keys()}
         super().update_from_dict({k: v for k, v in config_dict.items() if k not in ours})
         return self.training(**ours)
@@ -140,7 +149,7 @@ class MethodConfig(AlgorithmConfig):
     def to_dict(self) -> dict[str, Any]:
         """Return the config with the method's settings at its top, where Tune looks for them."""
         stock = super().to_dict()
-        hidden = {*self._fields(), "settings"}
+        hidden = {*self._fields(), "settings", "_resolved"}
         return {key: value for key, value in stock.items() if key not in hidden} | self.settings
 
     def get_default_rl_module_spec(self) -> RLModuleSpec:
@@ -166,7 +175,7 @@ class MethodConfig(AlgorithmConfig):
 
     def __setattr__(self, key: str, value: Any) -> None:
         # `config.lr = …` would otherwise set an attribute of RLlib's that nothing reads.
-        if "settings" in vars(self) and {key, RENAMED.get(key)} & self._fields():
+        if "settings" in vars(self) and key in self._fields():
             self.training(**{key: value})
         else:
             super().__setattr__(key, value)
@@ -183,6 +192,10 @@ class MethodConfig(AlgorithmConfig):
             if unknown or (stock and value != getattr(plain, key, value)):
                 hint = suggest(public, fields)
                 raise InputError(f"{self.method_name} has no setting {public!r}. {hint}")
+
+    def _options_text(self) -> str:
+        seed = self.stream_seed if self.seed is None else self.seed
+        return repr((self.settings, self.env, self.env_config, self.preset, self.stop, seed))
 
     def _algo_section(self) -> dict[str, Any]:
         found = {"module_dir": self.plugin_dir} if self.plugin_dir else {}

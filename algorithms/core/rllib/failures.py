@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from blockrl.algorithms.core.trainer import DivergedError
-from blockrl.envs.errors import InputError
+from blockrl.envs.common.errors import InputError
 
 
 class WorkerError(RuntimeError):

@@ -3,9 +3,9 @@
 import ray
 from ray.rllib.algorithms.algorithm_config import AlgorithmConfig
 
-from blockrl.algorithms.core.devices import GPU_REMEDY, gpu_fault
 from blockrl.algorithms.core.settings import SHARED_GPU
-from blockrl.envs.errors import InputError
+from blockrl.algorithms.core.updates.devices import GPU_REMEDY, gpu_fault
+from blockrl.envs.common.errors import InputError
 
 
 def require_gpus(config: AlgorithmConfig) -> None:

@@ -17,16 +17,16 @@ from ray.rllib.utils.metrics import NUM_ENV_STEPS_SAMPLED_LIFETIME
 from torch import Tensor
 from torch.optim import Optimizer
 
-from blockrl.algorithms.core.packing import Bytes, Packed, Unpacker, chunk_names
+from blockrl.algorithms.core import hooks
+from blockrl.algorithms.core.registry.methods import find_algorithm
 from blockrl.algorithms.core.rllib.module import LossModule
 from blockrl.algorithms.core.rllib.references import fetched
-from blockrl.algorithms.core.state import allowing_gaps
+from blockrl.algorithms.core.state.packing import Bytes, Packed, Unpacker, chunk_names
 from blockrl.algorithms.core.streams import Key
 from blockrl.algorithms.core.trainer import LearnerCall, Trainer
 from blockrl.algorithms.core.updates import objective as plain
 from blockrl.algorithms.core.updates.objective import POLICY, Batch, Gradients, Objective, Terms
-from blockrl.algorithms.registry import find_algorithm
-from blockrl.envs.errors import InputError
+from blockrl.envs.common.errors import InputError
 
 _TRAINER = "trainer"
 
@@ -137,7 +137,7 @@ class MethodLearner(TorchLearner):
 
     def begin_restore(self, manifest: dict[str, Any]) -> None:
         """Get ready for a saved state's chunks."""
-        self._unpacker = Unpacker(manifest)
+        self._manifest, self._unpacker = manifest, Unpacker(manifest)
 
     def write_chunks(self, chunks: Mapping[str, Any]) -> None:
         """Take some chunks of a saved state."""
@@ -146,14 +146,13 @@ class MethodLearner(TorchLearner):
 
     def finish_restore(self) -> None:
         """Replace the trainer by one in the saved state."""
-        state, whole = self._unpacker.state(), self._unpacker.whole
+        state = self._unpacker.state()
         for module_id in list(self.module.keys()):
             self.remove_module(module_id)
         del self._unpacker, self.trainer
         self._start_trainer()
         self._take_rank()
-        with allowing_gaps(not whole):
-            self.trainer.load_state_dict(state)
+        self.trainer.load_state_dict(hooks.migrate_state(state, self.trainer, self._manifest))
         for module_id, optimizer in self._first_optimizers.items():
             self.module.add_module(module_id, self._new_module(module_id, optimizer))
         self.configure_optimizers()

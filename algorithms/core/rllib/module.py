@@ -12,8 +12,8 @@ from ray.rllib.core.columns import Columns
 from ray.rllib.core.rl_module.torch import TorchRLModule
 
 from blockrl.algorithms.core.policy import Policy, Snapshot
+from blockrl.algorithms.core.registry.methods import find_algorithm
 from blockrl.algorithms.core.updates.objective import Batch, Objective, weights_of
-from blockrl.algorithms.registry import find_algorithm
 
 
 class LossModule(TorchRLModule):

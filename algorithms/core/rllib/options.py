@@ -5,12 +5,12 @@ from typing import Any
 from ray.rllib.callbacks.callbacks import RLlibCallback
 from ray.rllib.utils import force_list
 
-from blockrl.envs.errors import InputError
+from blockrl.envs.common.errors import InputError
 
 _HONOURED = {
     *("algo_class", "env", "env_config", "seed", "log_level", "log_sys_usage", "callbacks_class"),
     *("learner_threads", "may_compile", "needs_ray", "_learner_class"),
-    *("stream_seed", "working_dir", "preset", "stop", "settings"),
+    *("stream_seed", "working_dir", "preset", "stop", "settings", "_resolved"),
     *("placement_strategy", "num_cpus_for_main_process", "custom_resources_for_main_process"),
     *("extra_python_environs_for_driver", "extra_python_environs_for_worker"),
     *("num_env_runners", "num_cpus_per_env_runner", "num_gpus_per_env_runner"),

@@ -6,10 +6,10 @@ from typing import Any
 from ray import tune
 from ray.rllib.env.env_context import EnvContext
 
-from blockrl.algorithms.core.rllib.private import registered_env
-from blockrl.envs.errors import InputError
+from blockrl.algorithms.core.cluster.private import registered_env
+from blockrl.envs.common.errors import InputError
+from blockrl.envs.common.settings import Kind
 from blockrl.envs.registry import bundled_name, env_settings_class
-from blockrl.envs.settings import Kind
 
 
 def env_section(env: Any, env_config: Mapping[str, Any], kind: Kind) -> dict[str, Any]:

@@ -17,11 +17,11 @@ from ray.rllib.utils.checkpoints import Checkpointable
 from blockrl.algorithms.core.collector import Collector, Episode, Manner, RolloutRequest
 from blockrl.algorithms.core.plain import RolloutWorker
 from blockrl.algorithms.core.policy import Arrays, Snapshot
+from blockrl.algorithms.core.registry.methods import find_algorithm
 from blockrl.algorithms.core.rllib.module import PolicyModule
 from blockrl.algorithms.core.rllib.options import watches_episodes
 from blockrl.algorithms.core.streams import Key
-from blockrl.algorithms.registry import find_algorithm
-from blockrl.envs.loading import work_in
+from blockrl.envs.common.loading import work_in
 
 
 class MethodRunner(EnvRunner, Checkpointable):

@@ -20,7 +20,7 @@ import torch
 from filelock import FileLock
 from torch import Tensor
 
-from blockrl.algorithms.core.arithmetic import processor_of
+from blockrl.algorithms.core.updates.arithmetic import processor_of
 from blockrl.algorithms.core.updates.program import Body, NotCompilableError
 
 Compiled = Callable[[list[Tensor]], Sequence[Tensor]]

@@ -5,27 +5,44 @@ from contextlib import nullcontext
 from dataclasses import dataclass, field
 from itertools import repeat
 from types import CellType, FunctionType, MethodType
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 import numpy as np
 import torch
 from torch import Tensor
 from torch.optim import Optimizer
 
-from blockrl.algorithms.core.background import stop_if_cancelled
 from blockrl.algorithms.core.updates import compiler
+from blockrl.algorithms.core.updates.background import stop_if_cancelled
 from blockrl.algorithms.core.updates.loops import repeat_as_cuda_graph, tight_loop
 from blockrl.algorithms.core.updates.objective import Batch, Gradients, Objective, Stages, Terms
 from blockrl.algorithms.core.updates.program import NotCompilableError, Program
 from blockrl.algorithms.core.updates.stacks import repeat_stacked
 from blockrl.algorithms.core.updates.tape import Tape, record
 
-if TYPE_CHECKING:
-    from blockrl.algorithms.core.trainer import Trainer
-
 WORTH_COMPILING = 2000
 """Under `compile: auto`, a loss is compiled from the round in which it reaches so many steps."""
 _EMPTY = CellType()
+
+
+class Host(Protocol):
+    """What an updater needs of its `Trainer`, which describes each."""
+
+    settings: Any
+    device: torch.device
+    noise: torch.Generator
+    ranks: int
+    updates: int
+
+    def name_of(self, optimizer: Optimizer) -> str: ...  # noqa: D102
+
+    def average(self, tensors: Sequence[Tensor]) -> None: ...  # noqa: D102
+
+    @property
+    def graphed(self) -> bool: ...  # noqa: D102
+
+    @property
+    def parts(self) -> Sequence[object]: ...  # noqa: D102
 
 
 @dataclass
@@ -50,7 +67,7 @@ class Updater:
         compiled: For each loss that was to be compiled, True, or why it runs eagerly.
     """
 
-    def __init__(self, trainer: "Trainer[Any, Any]") -> None:
+    def __init__(self, trainer: Host) -> None:
         self._trainer = trainer
         self.stages = Stages()
         self.has_compiler = compiler.has_compiler()

@@ -1,0 +1,1 @@
+"""Methods by name, bundled or a plug-in's. Looking one up imports neither Ray nor torch."""

@@ -1,0 +1,1 @@
+"""A learner's state, as JSON and chunks of bytes."""

@@ -1,0 +1,1 @@
+"""SAC, on stored latents or through the encoder."""

@@ -1,0 +1,1 @@
+"""Scores, diagnostics, and what a run will cost."""

@@ -1,0 +1,1 @@
+"""The replay buffer, and the goals that are drawn from it."""

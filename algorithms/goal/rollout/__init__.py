@@ -1,0 +1,1 @@
+"""Playing episodes for the learner."""

@@ -1,0 +1,59 @@
+"""A policy as the behaviour of a request's episodes."""
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from blockrl.algorithms.goal.policy import Exploration, GoalPolicy
+from blockrl.envs.goal.contract import Frames, GoalEpisodes, GoalTaskSpec
+from blockrl.envs.goal.rollouts import Actions, Behaviour, Controller, replaying
+
+
+def at_random(
+    rng: np.random.Generator, task_spec: GoalTaskSpec, count: int, hold: int
+) -> Behaviour:
+    """Return the behaviour that takes uniform actions, each for `hold` steps."""
+    drawn = rng.uniform(-1, 1, (task_spec.horizon, count, len(task_spec.action_low)))
+    return replaying(drawn.astype(np.float32)[np.arange(task_spec.horizon) // hold].swapaxes(0, 1))
+
+
+def towards(
+    policy: GoalPolicy,
+    count: int,
+    goals: Frames | None = None,
+    noise: Actions | None = None,
+    exploration: Exploration | None = None,
+) -> Behaviour:
+    """Return the behaviour that steers `count` episodes to `goals`, or else to the task's own.
+
+    The networks always get all `count` rows, however few are being played. Products round by the
+    size of their batch, and a result must not depend on how many instances a machine has room for.
+
+    Args:
+        policy: Who acts.
+        count: The episodes of the whole request.
+        goals: A row each.
+        noise: Standard normal, [steps, count, axes]. Without it, the policy takes its mean action.
+        exploration: Changes the noisy actions.
+    """
+
+    def behaviour(rows: slice, episodes: GoalEpisodes) -> Controller:
+        def padded(values: NDArray[np.generic]) -> Tensor:
+            batch = np.zeros((count, *values.shape[1:]), values.dtype)
+            batch[rows] = values
+            return torch.from_numpy(batch)
+
+        targets = policy.encoder(padded(episodes.goals if goals is None else goals[rows]))
+        memory = policy.blank_memory(count)
+
+        def control(step: int) -> Actions:
+            nonlocal memory
+            seen = padded(episodes.frames), padded(episodes.proprio)
+            drawn = None if noise is None else torch.from_numpy(noise[step])
+            actions, latents, memory = policy.step(*seen, targets, memory, drawn)
+            return (exploration(step, latents, actions) if exploration else actions)[rows].numpy()
+
+        return control
+
+    return behaviour

@@ -1,0 +1,1 @@
+"""The goal methods' settings. Nothing here imports torch."""

@@ -1,0 +1,1 @@
+"""Domain randomisation and image corruptions, for the student."""

@@ -1,0 +1,1 @@
+"""The controllers, with their goals and reward."""

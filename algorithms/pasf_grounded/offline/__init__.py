@@ -1,0 +1,1 @@
+"""Learning from recorded logs, and on one robot."""

@@ -1,0 +1,1 @@
+"""Separating the robot and the objects from the background."""

@@ -1,0 +1,1 @@
+"""Models of what each state looks like, and the choice between them."""

@@ -1,0 +1,1 @@
+"""Checking the simulator's table against episodes, and repairing it."""

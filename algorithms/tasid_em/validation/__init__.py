@@ -1,0 +1,1 @@
+"""Judging a fit, with no true states."""

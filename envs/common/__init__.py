@@ -1,0 +1,1 @@
+"""What every environment shares: settings, errors, and calls into a user's code."""

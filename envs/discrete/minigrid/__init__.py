@@ -1,0 +1,1 @@
+"""MiniGrid environments as targets, with no simulator from the user."""

@@ -1,0 +1,1 @@
+"""A user's abstract simulator, from a table or a program."""

@@ -1,0 +1,1 @@
+"""One robot, which cannot be copied or reset to a seed."""

@@ -1,0 +1,1 @@
+"""MuJoCo's renderer, without a display."""

@@ -1,0 +1,1 @@
+"""Using a stored policy: scoring, exporting and recording it."""

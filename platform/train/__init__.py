@@ -1,0 +1,1 @@
+"""Training one run, and keeping its folder in step."""
