@@ -9,10 +9,9 @@ from typing import TYPE_CHECKING, Any
 from blockrl.envs.common.errors import InputError
 from blockrl.envs.goal.robot.connection import keeping
 from blockrl.platform.console.display import Display
-from blockrl.platform.runs.addresses import new_storage
+from blockrl.platform.runs.addresses import find_storage, new_storage
 from blockrl.platform.runs.files import TRIAL_RUN
 from blockrl.platform.runs.folder import RunFolder
-from blockrl.platform.runs.storage import find_storage
 from blockrl.platform.spec.raw import spec_from_file, spec_from_names
 from blockrl.platform.spec.resolve import resolve
 from blockrl.platform.train.launch import Console, start_run

@@ -9,7 +9,7 @@ from pydantic import model_validator
 
 from blockrl.envs.common.errors import InputError
 from blockrl.envs.common.validation import validate
-from blockrl.envs.domains.settings import check_pictures, read_look
+from blockrl.envs.domains.settings import check_pictures, read_appearance
 from blockrl.envs.domains.user_pictures import photographs_in, read_photograph
 from blockrl.envs.goal.contract import SPLITS
 from blockrl.envs.goal.robot.wrapper import RobotTask
@@ -19,7 +19,7 @@ from blockrl.envs.goal.user_settings import UserDomains
 from blockrl.envs.rendering.backend import choose_backend
 from blockrl.envs.scenes.completion import inspect
 from blockrl.envs.scenes.settings import SceneSettings
-from blockrl.envs.scenes.views.domains import LOOKS, look_of
+from blockrl.envs.scenes.views.domains import DOMAINS, appearance_of
 
 _SCENE_KEYS = ("view", "body", "goals", "hide")
 _completed: dict[str, Any] = {}
@@ -39,10 +39,10 @@ class UserGoalSettings(SceneSettings):
             )
         if self.scene:
             for entry in entries:
-                look_of(entry)
+                appearance_of(entry)
         elif self.scene is not None:
             keys = [f"env.{key}" for key in _SCENE_KEYS if getattr(self, key) is not None]
-            if misplaced := keys + [f"the look {e!r}" for e in entries if isinstance(e, str)]:
+            if misplaced := keys + [f"the domain {e!r}" for e in entries if isinstance(e, str)]:
                 raise InputError(
                     f"{misplaced[0]} is for a MuJoCo scene that blockrl photographs, and "
                     f"{self.name} is not taken for one. If it is one, set env.scene=true."
@@ -59,8 +59,10 @@ class UserGoalSettings(SceneSettings):
             return settings
 
         def anchor(entry: Any) -> Any:
-            look = read_look(entry)
-            return look if isinstance(look, str) else look.anchored(folder).files()
+            appearance = read_appearance(entry)
+            return (
+                appearance if isinstance(appearance, str) else appearance.anchored(folder).files()
+            )
 
         given = self.domains.model_fields_set
         splits = {
@@ -128,7 +130,7 @@ class UserGoalSettings(SceneSettings):
 
 
 def _bundled(split: str) -> list[str]:
-    return [name for name in LOOKS if name.startswith(f"{split}/")]
+    return [name for name in DOMAINS if name.startswith(f"{split}/")]
 
 
 def _set(given: dict[str, Any]) -> dict[str, Any]:

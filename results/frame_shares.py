@@ -25,8 +25,8 @@ def shares(task: str, scene: str | None) -> list[float]:
         for env in (first, *(gymnasium.make(name, scene=scene, domain=test) for test in tests))
     )
     by_state = np.square(seen - np.roll(seen, 1, axis=0)).sum((1, 2, 3)).mean()
-    by_look = np.square(seen - np.array(unseen)).sum((2, 3, 4)).mean()
-    return [*_filled(first.physics), by_state, by_look]
+    by_appearance = np.square(seen - np.array(unseen)).sum((2, 3, 4)).mean()
+    return [*_filled(first.physics), by_state, by_appearance]
 
 
 def _filled(physics: Physics) -> list[float]:

@@ -72,7 +72,7 @@ LOGGED = [
 """A case's name, its environment, its settings and its target."""
 _ABLATIONS = [
     ("Nothing", "reach", ""),
-    ("Invented scenery", "reach", "algo.pasted=0.0"),
+    ("Random backgrounds", "reach", "algo.pasted=0.0"),
     ("All other corruptions", "reach", "algo.severity=0.0"),
     ("Sums of actions", "reach", "algo.metric=time"),
     ("Nothing", "push", ""),

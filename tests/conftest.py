@@ -1,3 +1,4 @@
+import gc
 import os
 import runpy
 
@@ -10,6 +11,13 @@ os.environ.setdefault("TORCH_COMPILE_DISABLE", "1")  # `any_compiler` turns it b
 os.environ.setdefault("OMP_NUM_THREADS", "1")
 os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [os.getenv("PYTHONPATH"), str(STARTUP)]))
 runpy.run_path(str(STARTUP / "sitecustomize.py"))
+
+
+@pytest.fixture(autouse=True)
+def _frozen_heap():
+    """Spare the product's own collections a walk over every library that tests have loaded."""
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture(scope="session")

@@ -19,6 +19,7 @@ from tests.clusters import ROOT
 TUTORIALS = ROOT / "docs" / "tutorials"
 BLOCK = re.compile(r'^```(\w+)(?: title="(.+?)")?\n(.*?)^```$', re.MULTILINE | re.DOTALL)
 RUNNERS = {"bash": ["bash", "-euc"], "python": [sys.executable, "-c"]}
+SLOW = pytest.mark.exhaustive
 MADE = {
     "mujoco-scene": ["sheet.png", "runs/arm/diagnostics/foreground.png", "arm.gif", "arm.onnx"],
     "discrete-world": ["runs/ledge/policy"],
@@ -45,7 +46,9 @@ def test_every_tutorial_is_run():
     assert {page.stem for page in TUTORIALS.glob("*.md")} == {*MADE, "figure"}
 
 
-@pytest.mark.parametrize("name", MADE)
+@pytest.mark.parametrize(
+    "name", [n if n == "discrete-world" else pytest.param(n, marks=SLOW) for n in MADE]
+)
 def test_a_tutorial_runs(name, cluster, tmp_path):
     env = on(cluster) | {"RAY_API_SERVER_ADDRESS": cluster.dashboard}
 
@@ -61,9 +64,15 @@ def test_a_tutorial_runs(name, cluster, tmp_path):
     assert set(blockrl.load_runs(tmp_path / "runs")["status"]) == {"finished"}
 
 
-def test_the_notebook_is_the_first_tutorial_and_runs(cluster, tmp_path):
+def test_the_notebook_is_the_first_tutorial():
     notebook = runpy.run_path(ROOT / "docs/site/notebook.py")["convert"]()
+
     assert notebook == nbformat.read(TUTORIALS / "figure.ipynb", 4), "Run docs/site/notebook.py."
+
+
+@SLOW
+def test_the_notebook_runs(cluster, tmp_path):
+    notebook = nbformat.read(TUTORIALS / "figure.ipynb", 4)
     for cell in notebook.cells:
         cell.source = at_smoke(cell.source)
 

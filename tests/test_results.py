@@ -6,6 +6,7 @@ import shlex
 import pandas as pd
 import pytest
 
+from blockrl.envs.registry import ENVIRONMENTS
 from blockrl.platform.spec.raw import spec_from_names
 from blockrl.platform.spec.resolve import resolve
 from blockrl.platform.spec.syntax import parse_overrides
@@ -38,8 +39,12 @@ def test_the_readme_names_the_strongest_baseline_that_never_saw_the_test_domains
     assert reach["The strongest baseline"] == "0.002 [3] DBC"
 
 
-def test_each_rows_command_gives_that_rows_settings(publish):
-    for setting, _ in publish.table.read().groupby(publish.table.SETTING):
+@pytest.mark.parametrize("scenes", [False, pytest.param(True, marks=pytest.mark.exhaustive)])
+def test_each_rows_command_gives_that_rows_settings(publish, scenes):
+    rows = publish.table.read()
+    rows = rows[rows["env"].isin(ENVIRONMENTS) != scenes]
+    assert len(rows)
+    for setting, _ in rows.groupby(publish.table.SETTING):
         algo, env, *words = shlex.split(publish.table.command(*setting))
 
         spec = resolve(spec_from_names(algo, env, parse_overrides(words)), complete=True)

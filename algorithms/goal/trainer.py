@@ -266,13 +266,13 @@ class GoalTrainer(Trainer[Any, GoalTaskSpec]):
         at_once: int = 0,
     ) -> Metrics:
         """As `fit`, for a loss in parts. `batches` may draw for `at_once` steps at a time."""
-        objective, most = replace(objective, dtype=self.products(tolerant)), at_once or count
+        objective, most = replace(objective, dtype=self.autocast_dtype(tolerant)), at_once or count
         sizes = [min(most, count - done) for done in range(0, count, most or 1)]
         sums = [self.updater.run(objective, size, batches(size)) for size in sizes]
         self.average_norms(self.policy.encoder)
         return {name: float(x) for name, x in mean_terms(sums, count).items()} if count else {}
 
-    def products(self, tolerant: bool) -> torch.dtype:
+    def autocast_dtype(self, tolerant: bool) -> torch.dtype:
         """Return the type of an update's products, as `fit` chooses it."""
         precision, device = self.settings.precision, self.device.type
         gains = precision == "auto" and tolerant and device == "cpu" and native_bfloat16()

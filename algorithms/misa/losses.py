@@ -24,8 +24,8 @@ def adversarial_terms(
     """
     error = functional.cross_entropy(classifier(latents.detach()).float(), domains)
     frozen = {name: weight.detach() for name, weight in classifier.named_parameters()}
-    log_chances = functional_call(classifier, frozen, latents).float().log_softmax(dim=-1)
-    return error, -(log_chances.exp() * log_chances).sum(dim=-1).mean()
+    log_probs = functional_call(classifier, frozen, latents).float().log_softmax(dim=-1)
+    return error, -(log_probs.exp() * log_probs).sum(dim=-1).mean()
 
 
 def l1_norm(weights: Iterable[Tensor]) -> Tensor:

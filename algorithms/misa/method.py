@@ -1,4 +1,4 @@
-"""MISA: SAC on a shared code, while a private code for each domain carries its looks."""
+"""MISA: SAC on a shared code, while a private code for each domain carries its appearance."""
 
 import torch
 from torch import Tensor, nn
@@ -36,8 +36,8 @@ class SharedAndPrivate(JointRepresentation[MISASettings]):
         """Return the models' loss, and the classifier's."""
         settings, latents, actions = self.settings, outputs["latents"], outputs["actions"]
         predicted = self._dynamics(torch.cat([latents, actions], dim=-1))
-        looks = self._predict_private(batch["frames"][: len(latents)], actions)
-        images = self._decoder(torch.cat([predicted, looks], dim=-1))
+        appearance = self._predict_private(batch["frames"][: len(latents)], actions)
+        images = self._decoder(torch.cat([predicted, appearance], dim=-1))
         decoding = functional.mse_loss(images, batch["next_frames"] / 255)
         reward = self.reward_error(predicted, outputs)
         guessing, entropy = adversarial_terms(self._classifier, latents, self._domains())

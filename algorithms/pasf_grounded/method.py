@@ -46,7 +46,7 @@ _TIMED = 20
 
 _NO_FOREGROUND = (
     "What moves looks nearly as different between the training domains as what it covers, so the "
-    "robot cannot be told from its background. No looks are pasted: the encoder learns from the "
+    "robot cannot be told from its background. No domains are pasted: the encoder learns from the "
     "training domains' own scenery. Vary the scenery between domains, and keep the camera and the "
     "robot's paint."
 )
@@ -55,7 +55,7 @@ _NO_BACKGROUND = (
     "policy may fail in new ones. List two or more that differ under env.domains.train."
 )
 _NOT_STILL = (
-    "There is one look, and only {:.0%} of its picture stays still, so the robot can hardly be "
+    "There is one domain, and only {:.0%} of its picture stays still, so the robot can hardly be "
     "told from the scenery. The policy may fail in another room. Fix the camera in place."
 )
 _NO_SPEED = (
@@ -155,7 +155,7 @@ def _fit_teacher(workers: GroundedWorkers) -> Metrics:
     checks["crossing"] = learn(Grounded.measure_crossing)
     if checks["crossing"] >= _LEAST_CROSSING:
         notes["metric"], term = "eigenmap", "anchor"
-        learn(Grounded.unfold)
+        learn(Grounded.fit_spectral_embedding)
     else:
         notes["metric"] = term = "time"
     learn(Grounded.fit_teacher, settings.hand_updates, settings.lr, [term])

@@ -66,10 +66,8 @@ def estimate(workers: PPOWorkers, stop: Stop) -> Cost:
     _train(workers, 1)
     training = seconds_of(lambda: _train(workers, count)) * settings.iteration_episodes
     score = seconds_of(lambda: scoring.evaluate(workers, count)) * settings.eval_episodes
-    length, each = (
-        workers.progress.env_steps / workers.progress.episodes,
-        settings.iteration_episodes,
-    )
+    length = workers.progress.env_steps / workers.progress.episodes
+    each = settings.iteration_episodes
     iteration = Work(each, each * length, (training + score) / count)
     pretraining = [Work(seconds=iteration.seconds)] * math.ceil(
         settings.pretraining_episodes / each

@@ -56,8 +56,8 @@ class TASIDCollector(DiscreteCollector[TASIDSettings]):
         self, policy: TASIDPolicy, rng: np.random.Generator, count: int, last: int
     ) -> Arrays:
         def choose(scores: torch.Tensor, memory: Memory) -> Indices:
-            chances = 1 if memory["step"][0] == last else memory["noise"].numpy()
-            at_random, actions = rng.random(len(scores)) < chances, scores.numpy().argmax(axis=1)
+            probs = 1 if memory["step"][0] == last else memory["noise"].numpy()
+            at_random, actions = rng.random(len(scores)) < probs, scores.numpy().argmax(axis=1)
             actions[at_random] = rng.integers(policy.actions, size=at_random.sum())
             return actions
 

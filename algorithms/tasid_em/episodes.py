@@ -24,7 +24,7 @@ class Episodes:
     """1 for an observation and 0 for the padding after an episode's end, [steps + 1, episodes]."""
     terminated: Tensor
     """As `likelihoods` takes it, [steps + 1, episodes]."""
-    chances: Tensor
+    probs: Tensor
     """From `carried_out`, [steps, episodes, actions]."""
     start: Tensor
     successors: Tensor
@@ -37,7 +37,7 @@ class Episodes:
             features=self.features[:, rows].contiguous(),
             present=self.present[:, rows],
             terminated=self.terminated[:, rows],
-            chances=self.chances[:, rows],
+            probs=self.probs[:, rows],
         )
 
     def beginnings(self, count: int) -> Self:
@@ -47,7 +47,7 @@ class Episodes:
             features=self.features[:count],
             present=self.present[:count],
             terminated=self.terminated[:count],
-            chances=self.chances[: count - 1],
+            probs=self.probs[: count - 1],
         )
 
     def parts(self, states: int) -> Iterator[Self]:
@@ -79,11 +79,11 @@ class Episodes:
 
     def slipping(self, eta: float) -> Self:
         """Return the episodes under another rate of replaced actions."""
-        return replace(self, chances=carried_out(self.asked(), self.chances.shape[2], eta))
+        return replace(self, probs=carried_out(self.asked(), self.probs.shape[2], eta))
 
     def asked(self) -> Tensor:
         """Return the requested actions, [steps, episodes]."""
-        return self.chances.argmax(dim=2)
+        return self.probs.argmax(dim=2)
 
     def steps(self) -> Tensor:
         """Return the step of each row."""
@@ -95,11 +95,11 @@ class Episodes:
 
     def filter(self, likelihood: Tensor) -> Beliefs:
         """Return the beliefs that a policy would have held."""
-        return run_filter(self.start, self.successors, self.chances, likelihood)
+        return run_filter(self.start, self.successors, self.probs, likelihood)
 
     def smooth(self, beliefs: Beliefs) -> Tensor:
         """Return γ, [steps + 1, episodes, states], with zeros for the padding."""
-        return smooth(beliefs, self.successors, self.chances) * self.present[..., None]
+        return smooth(beliefs, self.successors, self.probs) * self.present[..., None]
 
     @torch.no_grad()
     def posteriors(self, log_emissions: Tensor) -> Tensor:

@@ -47,20 +47,20 @@ def likelihoods(log_emissions: Tensor, ended: Tensor, terminated: Tensor) -> Ten
     return (gaps - gaps.amax(dim=-1, keepdim=True)).clamp(min=-EVIDENCE_LIMIT).exp()
 
 
-def predict(belief: Tensor, successors: Tensor, chances: Tensor) -> Tensor:
+def predict(belief: Tensor, successors: Tensor, probs: Tensor) -> Tensor:
     """Return Σ_s b(s)·P(s′ | s, a), [episodes, states].
 
     Args:
         belief: b, [episodes, states].
         successors: T° at this step, flattened to [states·actions]. Episodes that are at
             different steps give one each, [episodes, states·actions], which is slower.
-        chances: From `carried_out`, [episodes, actions].
+        probs: From `carried_out`, [episodes, actions].
     """
     if successors.ndim == 1:
         # With episodes last, each entry of the table moves a whole row at once.
-        flows = (belief.T.contiguous()[:, None] * chances.T.contiguous()).flatten(0, 1)
+        flows = (belief.T.contiguous()[:, None] * probs.T.contiguous()).flatten(0, 1)
         return flows.new_full(belief.T.shape, LEAK).index_add_(0, successors, flows).T.contiguous()
-    flows = (belief[:, :, None] * chances[:, None, :]).flatten(1)
+    flows = (belief[:, :, None] * probs[:, None, :]).flatten(1)
     return torch.full_like(belief, LEAK).scatter_add(1, successors, flows)
 
 
@@ -70,35 +70,35 @@ def correct(predicted: Tensor, likelihood: Tensor) -> Tensor:
     return joint / joint.sum(dim=1, keepdim=True)
 
 
-def run_filter(start: Tensor, successors: Tensor, chances: Tensor, likelihood: Tensor) -> Beliefs:
+def run_filter(start: Tensor, successors: Tensor, probs: Tensor, likelihood: Tensor) -> Beliefs:
     """Filter whole episodes.
 
     Args:
         start: The distribution of the first state, [states].
         successors: T°, [at least steps, states, actions].
-        chances: From `carried_out`, [steps, episodes, actions].
+        probs: From `carried_out`, [steps, episodes, actions].
         likelihood: From `likelihoods`, [steps + 1, episodes, states].
     """
     predicted = [start.expand_as(likelihood[0])]
     filtered = [correct(predicted[0], likelihood[0])]
-    tables = successors[: len(chances)].flatten(1)
-    for table, chance, evidence in zip(tables, chances, likelihood[1:], strict=True):
+    tables = successors[: len(probs)].flatten(1)
+    for table, chance, evidence in zip(tables, probs, likelihood[1:], strict=True):
         predicted.append(predict(filtered[-1], table, chance))
         filtered.append(correct(predicted[-1], evidence))
     return Beliefs(torch.stack(predicted), torch.stack(filtered))
 
 
-def smooth(beliefs: Beliefs, successors: Tensor, chances: Tensor) -> Tensor:
+def smooth(beliefs: Beliefs, successors: Tensor, probs: Tensor) -> Tensor:
     """Return γ_h(s) = p(s_h | the whole episode): the backward half of forward-backward.
 
     γ_h(s) = b_h(s)·Σ_s′ P(s′ | s, a_h)·γ_{h+1}(s′) / predicted_{h+1}(s′)
     """
     posteriors = [beliefs.filtered[-1]]
-    for step in reversed(range(len(chances))):
+    for step in reversed(range(len(probs))):
         # With episodes last, each entry of the table fetches a whole row at once.
         ratios = (posteriors[-1] / beliefs.predicted[step + 1]).T.contiguous()
         onward = (LEAK * ratios.sum(dim=0)).repeat(len(ratios), 1)
-        for table, chance in zip(successors[step].T, chances[step].T.contiguous(), strict=True):
+        for table, chance in zip(successors[step].T, probs[step].T.contiguous(), strict=True):
             onward.addcmul_(ratios.index_select(0, table), chance)
         posteriors.append(beliefs.filtered[step] * onward.T)
     return torch.stack(posteriors[::-1])

@@ -115,8 +115,8 @@ class FilterPolicy(DiscretePolicy):
         together = not torch.compiler.is_exporting() and bool((step == step[0]).all())
         at = step[0] if together else step
         table = self.successors[(at - 1).clamp(min=0)].flatten(-2)
-        chances = carried_out(memory["action"], self.actions, self.eta)
-        moved = predict(memory["belief"], table, chances)
+        probs = carried_out(memory["action"], self.actions, self.eta)
+        moved = predict(memory["belief"], table, probs)
         belief = correct(torch.where(step[:, None] == 0, self.start, moved), likelihood)
         q = self.q[at].expand(belief.shape[0], -1, -1)
         return torch.bmm(belief[:, None], q)[:, 0], {"belief": belief}

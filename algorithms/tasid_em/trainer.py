@@ -13,7 +13,7 @@ from blockrl.algorithms.core.policy import Arrays
 from blockrl.algorithms.core.trainer import Trainer
 from blockrl.algorithms.discrete.policy import describe_target
 from blockrl.algorithms.tasid_em.emissions.codebook import Guess
-from blockrl.algorithms.tasid_em.emissions.selection import Contest, Fitted, newest
+from blockrl.algorithms.tasid_em.emissions.selection import Fitted, ModelSelection, newest
 from blockrl.algorithms.tasid_em.emissions.tiles import Layout
 from blockrl.algorithms.tasid_em.episodes import Episodes, columns_of, standardise
 from blockrl.algorithms.tasid_em.hmm import carried_out
@@ -84,7 +84,7 @@ class FilterTrainer(Trainer[TASIDEMSettings, DiscreteTaskSpec]):
         earlier = self._guess(centre, scale, None), self.policy.counts, self.disagreements()[0]
         states = states_to_fit(whole, *earlier) if layout is None else None
         guess = self._guess(centre, scale, states) if self.policy.counts.any() else None
-        contest = Contest(
+        contest = ModelSelection(
             self.settings, whole.among(states), guess, layout, self, images=self._images
         )
         last = None if stuck else self.policy.description["emission"]
@@ -153,7 +153,7 @@ class FilterTrainer(Trainer[TASIDEMSettings, DiscreteTaskSpec]):
             features=features,
             present=present,
             terminated=self._tensor(np.where(silent, 0.5, terminated)).float(),
-            chances=carried_out(actions, policy.actions, eta),
+            probs=carried_out(actions, policy.actions, eta),
             start=policy.start,
             successors=policy.successors,
             ended=policy.ended,

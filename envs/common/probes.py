@@ -20,7 +20,7 @@ _ALONE = (
 )
 
 
-def crowding(env: Env, make: Callable[[], Env]) -> Finding | None:
+def shared_state(env: Env, make: Callable[[], Env]) -> Finding | None:
     """Return a warning if a second copy cannot be opened beside `env`, or disturbs it."""
     try:
         other = make()

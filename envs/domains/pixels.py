@@ -1,4 +1,4 @@
-"""The pixels of a look: plain colours, photographs, pans across them, and textures."""
+"""The pixels of a domain: plain colours, photographs, pans across them, and textures."""
 
 import functools
 from collections.abc import Callable
@@ -9,9 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from blockrl.envs.domains.user_pictures import read_frames, read_picture
-
-Frames = NDArray[np.uint8]
+from blockrl.envs.domains.user_pictures import Frames, read_frames, read_picture
 
 Source = str | Path
 """A bundled picture's name, or a user's file or folder."""

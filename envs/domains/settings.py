@@ -13,7 +13,7 @@ from blockrl.envs.common.validation import validate
 from blockrl.envs.domains.pixels import background, texture
 
 
-class OwnLook(Settings):
+class OwnAppearance(Settings):
     """A domain made of your own pictures. What is left out is as in `train/0`."""
 
     background: Path | None = None
@@ -32,17 +32,19 @@ class OwnLook(Settings):
         """Return the paths that are given."""
         return self.model_dump(exclude_none=True)
 
-    def anchored(self, folder: Path) -> "OwnLook":
+    def anchored(self, folder: Path) -> "OwnAppearance":
         """Return a copy whose paths are made absolute, from `folder`."""
-        return OwnLook(**{key: (folder / path).resolve() for key, path in self.files().items()})
+        return OwnAppearance(
+            **{key: (folder / path).resolve() for key, path in self.files().items()}
+        )
 
 
-def read_look(value: Any) -> str | OwnLook:
-    """Return a domain's entry as a bundled look's name, or as pictures."""
-    if isinstance(value, str | OwnLook):
+def read_appearance(value: Any) -> str | OwnAppearance:
+    """Return a domain's entry as a bundled domain's name, or as pictures."""
+    if isinstance(value, str | OwnAppearance):
         return value
     if isinstance(value, Mapping):
-        return validate(OwnLook, value)
+        return validate(OwnAppearance, value)
     raise InputError(
         f"{reprlib.repr(value)} is not a domain. Give a name such as train/0, or "
         "{background: FILE_OR_FOLDER, table: FILE}."
@@ -52,8 +54,10 @@ def read_look(value: Any) -> str | OwnLook:
 def check_pictures(splits: Iterable[tuple[str, list[Any]]], size: int) -> None:
     """Read every picture that the splits' entries name."""
     for split, entries in splits:
-        for index, look in enumerate(map(read_look, entries)):
-            for key, path in look.files().items() if isinstance(look, OwnLook) else ():
+        for index, appearance in enumerate(map(read_appearance, entries)):
+            for key, path in (
+                appearance.files().items() if isinstance(appearance, OwnAppearance) else ()
+            ):
                 try:
                     background(path, size) if key == "background" else texture(path)
                 except InputError as error:

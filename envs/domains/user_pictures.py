@@ -17,7 +17,8 @@ from numpy.typing import NDArray
 from PIL import Image, ImageOps, ImageSequence
 
 from blockrl.envs.common.errors import InputError
-from blockrl.envs.domains.pixels import Frames
+
+Frames = NDArray[np.uint8]
 
 MAX_PIXELS = 64_000_000
 """A larger picture is refused from its header."""

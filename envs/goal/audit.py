@@ -57,7 +57,7 @@ def audit(task: GoalTask) -> list[Finding]:
         return findings
     findings += [_visibility(task, first), _repeatability(first, again), *_splits(task_spec)]
     if len(names) > 1:
-        findings += [*_alignment(replays), _looks(replays)]
+        findings += [*_alignment(replays), _views(replays)]
     return findings
 
 
@@ -104,14 +104,14 @@ def _visibility(task: GoalTask, replay: Rollout) -> Finding:
 def _splits(task_spec: GoalTaskSpec) -> list[Finding]:
     findings = []
     if len(task_spec.domains["train"]) < 2:
-        text = "There is one training domain, so nothing shows the learner which looks to ignore."
+        text = "There is one training domain, so nothing shows the learner which domains to ignore."
         findings.append(
             Finding("warning", text, "List two or more under env.domains.train.", hinders=False)
         )
     if not task_spec.domains["test"]:
         text = "There is no test domain, so transfer will not be scored."
         findings.append(
-            Finding("warning", text, "List unseen looks under env.domains.test.", hinders=False)
+            Finding("warning", text, "List unseen domains under env.domains.test.", hinders=False)
         )
     return findings
 
@@ -171,7 +171,7 @@ def _alignment(replays: dict[str, Rollout]) -> list[Finding]:
             harmful = drift > _TOLERABLE and name.startswith("train/")
             text = f"The same seed and actions in {reference} and {name} give {_apart(drift)}."
             remedy = (
-                "Let a domain change looks only, and draw random looks from a generator of "
+                "Let a domain change looks only, and draw random domains from a generator of "
                 "their own, so that a seed gives one start and one goal everywhere."
             )
             findings.append(Finding("error" if harmful else "warning", text, remedy))
@@ -185,13 +185,13 @@ def _alignment(replays: dict[str, Rollout]) -> list[Finding]:
     ]
 
 
-def _looks(replays: dict[str, Rollout]) -> Finding:
+def _views(replays: dict[str, Rollout]) -> Finding:
     for (name, replay), (other_name, other) in itertools.combinations(replays.items(), 2):
         if np.abs(replay.frames[0].astype(np.int16) - other.frames[0]).mean() < 0.25:
             return Finding(
                 "warning",
                 f"{name} and {other_name} look the same.",
-                "Give each domain its own look, and check that its arguments reach the renderer.",
+                "Give each domain its own domain, and check that its arguments reach the renderer.",
                 hinders=False,
             )
     return Finding("ok", "Every domain looks different from every other.")

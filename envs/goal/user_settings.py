@@ -44,6 +44,6 @@ class GoalEnvMaker(GoalEnvSettings, UserEnvSettings):
         return connect(key, make) if self.one_robot and not self.scene else make()
 
     def make_first(self) -> Env:
-        """Return a new instance, in the first training domain. A scene has no look of its own."""
+        """Return a new instance, in the first training domain. A scene has no domain of its own."""
         first = self.domains.train[0]
         return self.make(None if self.scene or isinstance(first, str) else first)

@@ -4,7 +4,7 @@ import contextlib
 import sys
 from typing import Any
 
-from blockrl.envs.domains.settings import OwnLook
+from blockrl.envs.domains.settings import OwnAppearance
 from blockrl.envs.goal.spaces import has_images
 from blockrl.envs.scenes.settings import SceneSettings
 
@@ -16,7 +16,7 @@ def inspect(settings: SceneSettings) -> dict[str, Any]:
     first = settings.domains.train[0]
     arguments = first if isinstance(first, dict) and not settings.scene else {}
     # `{background: …}` may be a look for a scene, or arguments for the user's own renderer.
-    looks_alike = arguments.keys() <= OwnLook.model_fields.keys()
+    looks_alike = arguments.keys() <= OwnAppearance.model_fields.keys()
     try:
         env = settings.make(arguments)
     except TypeError:

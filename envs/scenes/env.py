@@ -16,7 +16,7 @@ from blockrl.envs.scenes.play import STILL
 from blockrl.envs.scenes.scene import Scene
 from blockrl.envs.scenes.settings import OVERVIEW, SceneSettings
 from blockrl.envs.scenes.simulation import Pose, Simulation, robot_joints
-from blockrl.envs.scenes.views.domains import look_of
+from blockrl.envs.scenes.views.domains import appearance_of
 
 Info = dict[str, Any]
 
@@ -28,7 +28,7 @@ _JITTER = 0.05
 class SceneEnv(gymnasium.Wrapper[Any, Any, Any, Any]):
     """Observes images, goal images and the vectors of `env.proprio`.
 
-    An instance has no look of its own: `reset` takes a domain's entry as the option `domain`.
+    An instance has no domain of its own: `reset` takes a domain's entry as the option `domain`.
 
     Args:
         env: The environment as it comes.
@@ -91,7 +91,7 @@ class SceneEnv(gymnasium.Wrapper[Any, Any, Any, Any]):
     ) -> tuple[Any, Info]:
         """Begin an episode, and photograph its goal."""
         scene, simulation = self.scene, self._simulation
-        self._look = look_of((options or {}).get("domain", "train/0"))
+        self._appearance = appearance_of((options or {}).get("domain", "train/0"))
         observation, info = adapter.reset(self.env, seed=seed)
         observation, self._solved = scene.refreshed(observation, simulation), False
         rng = np.random.default_rng(None if seed is None else (seed, 1))
@@ -128,7 +128,7 @@ class SceneEnv(gymnasium.Wrapper[Any, Any, Any, Any]):
     def _photograph(self, pose: Pose, time: int) -> dict[str, Frames]:
         camera = self.scene.camera
         camera.stage(self._simulation.model, pose)
-        return {name: camera.draw(name, self._look, time) for name in self.cameras}
+        return {name: camera.draw(name, self._appearance, time) for name in self.cameras}
 
     def _observe(self, observation: Any, own: Info) -> tuple[dict[str, Any], Info]:
         scene, simulation = self.scene, self._simulation

@@ -14,7 +14,7 @@ SIZE = 64
 
 @functools.cache
 def renderer_for(floor: str) -> mujoco.Renderer:
-    """Return one renderer a look: blockrl makes dozens of environments in a process."""
+    """Return one renderer a domain: blockrl makes dozens of environments in a process."""
     model = gymnasium.make("Reacher-v5").unwrapped.model
     model.geom("ground").rgba = to_rgba(floor)
     model.geom("target").rgba[3] = 0  # The goal is an image now.

@@ -53,8 +53,8 @@ def inspect(problem: Problem) -> tuple[EnvSettings, list[Finding]]:
             wrapper = probes.remembering_wrapper(first)
             if not getattr(env, "scene", False):  # A scene's time limit is env.horizon.
                 findings.append(probes.time_limit(first, env.horizon))
-            if env.instances != 1 and (crowding := probes.crowding(first, env.make_first)):
-                findings.append(crowding)
+            if env.instances != 1 and (shared_state := probes.shared_state(first, env.make_first)):
+                findings.append(shared_state)
                 env = env.model_copy(update={"instances": 1})
     needs = problem.algo.model_dump(include=_NEEDS)
     if env.kind == "discrete":

@@ -12,11 +12,11 @@ from blockrl.algorithms.core.policy import Policy
 from blockrl.algorithms.core.problem import Problem
 from blockrl.algorithms.core.registry.methods import find_algorithm
 from blockrl.envs.common.errors import InputError
+from blockrl.platform.runs.addresses import find_storage
 from blockrl.platform.runs.checkpoints import Reader
 from blockrl.platform.runs.folder import RunFolder
 from blockrl.platform.runs.migrations.checkpoints import migrate_networks
 from blockrl.platform.runs.policy_files import read_run_policy
-from blockrl.platform.runs.storage import find_storage
 
 _SHAPING = ("encoder", "latent_size", "channels", "related_objects", "hidden", "relative_goal")
 

@@ -1,4 +1,4 @@
-"""The look of every figure: a paper's column widths, and colours that colour-blind readers part."""
+"""The style of every figure: a paper's column widths, and colours for colour-blind readers."""
 
 import io
 import itertools
@@ -125,14 +125,16 @@ def mark_overflow(
     for cut, edge, markers in edges:
         if len(at := places[cut][:: max(int(cut.sum()) // 6, 1)]):
             point = (at, [edge] * len(at))[:: 1 if upright else -1]
-            look: dict[str, Any] = {
+            line_style: dict[str, Any] = {
                 "color": colour,
                 "ms": 4,
                 "mew": 0,
                 "clip_on": False,
                 "gid": "overflow",
             }
-            axes.plot(*point, markers[not upright], scalex=False, scaley=False, zorder=5, **look)
+            axes.plot(
+                *point, markers[not upright], scalex=False, scaley=False, zorder=5, **line_style
+            )
 
 
 def short(count: float) -> str:

@@ -5,11 +5,33 @@ import shlex
 from datetime import datetime
 from pathlib import Path
 
-from blockrl.envs.common.errors import InputError
+from blockrl.envs.common.errors import InputError, suggest
 from blockrl.platform.cluster.jobs import is_temporary, lasting_folder, runs_folder
 from blockrl.platform.runs.files import SWEEP_NAMES
 from blockrl.platform.runs.folder import OWN_NAMES
-from blockrl.platform.runs.storage import Storage, find_storage
+from blockrl.platform.runs.storage import (
+    BUNDLED,
+    BundledStorage,
+    LocalStorage,
+    Storage,
+    bundled_runs,
+)
+
+
+def find_storage(address: str | Path) -> Storage:
+    """Return the storage with this address."""
+    scheme, separator, rest = str(address).partition("://")
+    if not separator:
+        return LocalStorage(Path(address).expanduser().resolve())
+    if scheme == "bundled":
+        if (name := rest.rstrip("/")) not in (names := bundled_runs()):
+            raise InputError(f"No bundled policy is called {name!r}. {suggest(name, names)}")
+        return BundledStorage(BUNDLED / name)
+    if scheme != "s3":
+        raise InputError(f"{address} is neither a folder nor an s3:// address.")
+    from blockrl.platform.runs.s3 import S3Storage
+
+    return S3Storage(str(address).rstrip("/"))
 
 
 def _lasting(argument: str | Path) -> Path:

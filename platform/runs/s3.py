@@ -48,7 +48,7 @@ def _filesystem() -> Any:
     return fs.S3FileSystem(endpoint_override=endpoint, region=region)
 
 
-def _patiently(request: Callable[[], T], patience: float) -> T:
+def _retry(request: Callable[[], T], patience: float) -> T:
     """Make a request, and repeat it for so many seconds while the fault may pass."""
 
     def may_pass(error: BaseException) -> bool:
@@ -151,7 +151,7 @@ class S3Storage:
             with _filesystem().open_input_stream(self.key(name), compression=None) as stream:
                 return bytes(stream.read())
 
-        return _patiently(request, patience)
+        return _retry(request, patience)
 
     def put(self, name: str, data: bytes, patience: float = _PATIENCE_S) -> None:
         """Replace a file."""
@@ -160,7 +160,7 @@ class S3Storage:
             with _filesystem().open_output_stream(self.key(name), compression=None) as out:
                 out.write(data)
 
-        _patiently(request, patience)
+        _retry(request, patience)
 
     def unreachable(self, error: Exception) -> InputError:
         """Return the error for a bucket that cannot be used."""
@@ -171,7 +171,7 @@ class S3Storage:
 
     def _listing(self, *, recursive: bool) -> list[Any]:
         selector = fs.FileSelector(self.key(""), allow_not_found=True, recursive=recursive)
-        return list(_patiently(partial(_filesystem().get_file_info, selector), self.patience))
+        return list(_retry(partial(_filesystem().get_file_info, selector), self.patience))
 
     def _download(self, path: Path, *, skipped: str | None) -> dict[str, Any]:
         """Fetch its files, but those whose names begin so, and return the manifest that lists them.
@@ -249,9 +249,7 @@ class _Uploader:
             self._send_manifest({"summary_text": text, "files": sorted({*stamps, *self._left})})
             for name in self._sent.keys() - stamps.keys():
                 with suppress(FileNotFoundError):  # A retried delete may find nothing.
-                    _patiently(
-                        partial(_filesystem().delete_file, self._storage.key(name)), _PATIENCE_S
-                    )
+                    _retry(partial(_filesystem().delete_file, self._storage.key(name)), _PATIENCE_S)
         except OSError as error:
             self._gave_up = True
             raise UploadError(

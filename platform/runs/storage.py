@@ -10,7 +10,7 @@ from typing import NoReturn, Protocol
 
 from filelock import FileLock, Timeout
 
-from blockrl.envs.common.errors import InputError, suggest
+from blockrl.envs.common.errors import InputError
 from blockrl.platform.runs.files import CHECKPOINTS, write_atomically
 
 BUNDLED = Path(__file__).with_name("bundled")
@@ -70,22 +70,6 @@ def checkpoint_names(storage: Storage) -> list[str]:
 def bundled_runs() -> list[str]:
     """Return the names that may follow `bundled://`."""
     return sorted(spec.parent.name for spec in BUNDLED.glob("*/spec.yaml"))
-
-
-def find_storage(address: str | Path) -> Storage:
-    """Return the storage with this address."""
-    scheme, separator, rest = str(address).partition("://")
-    if not separator:
-        return LocalStorage(Path(address).expanduser().resolve())
-    if scheme == "bundled":
-        if (name := rest.rstrip("/")) not in (names := bundled_runs()):
-            raise InputError(f"No bundled policy is called {name!r}. {suggest(name, names)}")
-        return BundledStorage(BUNDLED / name)
-    if scheme != "s3":
-        raise InputError(f"{address} is neither a folder nor an s3:// address.")
-    from blockrl.platform.runs.s3 import S3Storage
-
-    return S3Storage(str(address).rstrip("/"))
 
 
 @dataclass(frozen=True)

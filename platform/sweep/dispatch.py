@@ -38,7 +38,7 @@ class TrialConfig:
         return self, *self.companions
 
 
-class Lanes:
+class TrialQueue:
     """Hands out the waiting trials, and asks a search for more once there is room.
 
     Args:

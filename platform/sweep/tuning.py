@@ -15,7 +15,7 @@ from ray.tune.search import Searcher
 from blockrl.platform.cluster.connection import free_resources
 from blockrl.platform.console.interrupts import Interrupts
 from blockrl.platform.spec.sections import Sweeping
-from blockrl.platform.sweep.dispatch import Lanes, TrialConfig
+from blockrl.platform.sweep.dispatch import TrialConfig, TrialQueue
 from blockrl.platform.sweep.trial import TrialRun
 
 _PATIENCE_S = 30.0
@@ -57,14 +57,14 @@ def tune_trials(
 ) -> None:
     """Run the trials until all have ended, or a signal comes.
 
-    `grows` is as for `Lanes`, and `unplanned` is the most trials that a search will add.
+    `grows` is as for `TrialQueue`, and `unplanned` is the most trials that a search will add.
     """
     with _tune_settings(), tempfile.TemporaryDirectory(prefix="blockrl-tune-") as scratch:
         tune.Tuner(
             TrialRun,
             tune_config=tune.TuneConfig(
                 search_alg=_Dispatcher(
-                    Lanes(trial_configs, ray.cluster_resources, grows, listener.more)
+                    TrialQueue(trial_configs, ray.cluster_resources, grows, listener.more)
                 ),
                 num_samples=len(trial_configs) + unplanned,
                 reuse_actors=True,
@@ -104,17 +104,17 @@ class _DriverOnly:
 
 
 class _Dispatcher(_DriverOnly, Searcher):
-    def __init__(self, lanes: Lanes) -> None:
+    def __init__(self, queue: TrialQueue) -> None:
         super().__init__(metric="share", mode="max")
-        self._lanes = lanes
+        self._queue = queue
 
     def suggest(self, trial_id: str) -> Any:
-        if trial_config := self._lanes.take(trial_id):
+        if trial_config := self._queue.take(trial_id):
             return {**trial_config.settings, "trial": trial_config}
-        return Searcher.FINISHED if self._lanes.idle else None
+        return Searcher.FINISHED if self._queue.idle else None
 
     def on_trial_complete(self, trial_id: str, result: Any = None, error: bool = False) -> None:
-        self._lanes.release(trial_id)
+        self._queue.release(trial_id)
 
     def save(self, checkpoint_path: str) -> None:
         pass

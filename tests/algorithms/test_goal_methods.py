@@ -17,7 +17,6 @@ from blockrl.algorithms.goal.replay.plan import buffer_layout, plan_round
 from blockrl.algorithms.goal.rollout.sampling import warm_up
 from blockrl.algorithms.goal.trainer import Goals, GoalTrainer
 from blockrl.algorithms.pasf.parts import VAERepresentation
-from blockrl.algorithms.pasf_grounded.format_1.representation import KeypointRepresentation
 from blockrl.algorithms.pasf_grounded.perception.representation import GroundedRepresentation
 from blockrl.envs.common.errors import InputError
 from tests.algorithms.goal_toys import HORIZON, METHODS, WALLS, Slider, toy_run
@@ -29,7 +28,6 @@ IDLE = ("actor.relations.", "from_peaks", "num_batches_tracked")
 VARIANTS = [(name, {}) for name in METHODS] + [
     ("skewfit-rad", {"augmentation": name}) for name in AUGMENTATIONS
 ]
-VARIANTS += [("pasf-grounded", {"encoder": "keypoints"})]
 
 
 def weights(run):
@@ -242,9 +240,7 @@ def test_updates_never_touch_the_host(name, settings, monkeypatch):
     else:
         learn(GoalTrainer.refresh, True)
         learn(SACController.fit_sac, 1)
-        if settings.get("encoder") == "keypoints":
-            learn(KeypointRepresentation.fit_encoder, 1, 1e-3, pasting=True, summing=True)
-        elif name == "pasf-grounded":
+        if name == "pasf-grounded":
             learn(GroundedRepresentation.fit_teacher, 1, 1e-3, ["hand", "time", "anchor"])
             learn(GroundedRepresentation.fit_student, 1)
         else:

@@ -190,12 +190,6 @@ def test_with_other_paint_in_each_domain_it_says_so_and_still_finds_the_hand():
     assert run.metrics["grounding/explained"] > 0.8
 
 
-def test_format_1s_design_still_learns_to_shove():
-    old = {"longest_gap": 4, "grounding_updates": 350, "hand_weight": 0.1, "precision": "float32"}
-
-    assert share_of_do_nothing(grounded(Shover(), encoder="keypoints", **old), "test") < 0.4
-
-
 @pytest.mark.parametrize(
     ("task", "metric", "by_sac"),
     [(Slider, "sums", False), (Slider, "time", True), (Shover, "sums", True)],

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import torch
 
-from blockrl.algorithms.pasf_grounded.augmentation.randomisation import Inventor
+from blockrl.algorithms.pasf_grounded.augmentation.randomisation import DomainRandomiser
 from blockrl.algorithms.pasf_grounded.control import contacts, servo
 from blockrl.algorithms.pasf_grounded.control.relations import Detours, Relations
 from blockrl.algorithms.pasf_grounded.control.roadmap import Roadmap
@@ -70,7 +70,7 @@ def test_what_stays_when_the_hand_leaves_is_an_object_even_in_the_robots_colour(
 
 
 def squares(*frames):
-    """Return the classes' chances, given each frame's squares as (class, left edge)."""
+    """Return the classes' probabilities, given each frame's squares as (class, left edge)."""
     classes = torch.full((len(frames), 48, 48), SCENERY)
     for picture, found in zip(classes, frames, strict=True):
         for kind, left in found:
@@ -78,10 +78,10 @@ def squares(*frames):
     return torch.nn.functional.one_hot(classes, 3).permute(0, 3, 1, 2).float()
 
 
-def across(chances, count, cutouts=None):
-    cutouts = torch.zeros(len(chances), 48, 48, 4) if cutouts is None else cutouts
-    described = objects.describe(chances, cutouts, count, area=36 * count, length=8)
-    places = objects.in_order(described, objects.telling_axis(described))
+def across(probs, count, cutouts=None):
+    cutouts = torch.zeros(len(probs), 48, 48, 4) if cutouts is None else cutouts
+    described = objects.describe(probs, cutouts, count, area=36 * count, length=8)
+    places = objects.in_order(described, objects.principal_axis(described))
     return (24 * places[..., 0] + 21).round().tolist()
 
 
@@ -92,19 +92,19 @@ def test_an_object_stays_in_its_place_while_the_robot_hides_it_and_not_once_it_h
 
 
 def test_two_objects_that_look_alike_are_counted_and_placed_even_where_they_touch():
-    chances = squares(*([(OBJECT, 5), (OBJECT, left)] for left in (30, 20, 11)))
+    probs = squares(*([(OBJECT, 5), (OBJECT, left)] for left in (30, 20, 11)))
 
-    assert objects.count_objects(objects.solid(chances), most=8) == 2
-    assert objects.count_objects(objects.solid(chances), most=1) == 1
-    assert [sorted(row) for row in across(chances, 2)] == [[5, 30], [5, 20], [5, 11]]
+    assert objects.count_objects(objects.solid(probs), most=8) == 2
+    assert objects.count_objects(objects.solid(probs), most=1) == 1
+    assert [sorted(row) for row in across(probs, 2)] == [[5, 30], [5, 20], [5, 11]]
 
 
 def test_two_objects_that_look_different_keep_their_order_when_they_change_places():
-    chances, cutouts = squares(*[[(OBJECT, 14), (OBJECT, 28)]] * 2), torch.zeros(2, 48, 48, 4)
+    probs, cutouts = squares(*[[(OBJECT, 14), (OBJECT, 28)]] * 2), torch.zeros(2, 48, 48, 4)
     cutouts[0, :, :24, 0] = cutouts[0, :, 24:, 2] = 255
     cutouts[1] = cutouts[0].flip(1)
 
-    first, second = across(chances, 2, cutouts)
+    first, second = across(probs, 2, cutouts)
 
     assert sorted(first) == [14, 28] and second == first[::-1]
 
@@ -129,9 +129,9 @@ def test_what_never_rests_is_no_object():
 
 
 def test_invented_scenery_runs_from_dark_to_light_and_some_of_it_changes_before_the_goal():
-    inventor = Inventor(200, 48, torch.ones(1, 3), torch.Generator().manual_seed(0))
+    randomiser = DomainRandomiser(200, 48, torch.ones(1, 3), torch.Generator().manual_seed(0))
 
-    frames, goals = inventor.scenery()
+    frames, goals = randomiser.scenery()
 
     light, changed = frames.mean((1, 2, 3)), (frames != goals).flatten(1).any(1).float().mean()
     assert light.min() < 0.25 and light.max() > 0.65

@@ -1,4 +1,4 @@
-"""The student acts where format 1's keypoints fail, and exports as they do."""
+"""The student's latents hold under corruptions, and it exports as any encoder does."""
 
 import io
 
@@ -30,16 +30,14 @@ def through_a_poor_camera(frames):
     return np.stack([saved(frame) for frame in frames])
 
 
-def test_its_latents_hold_through_a_camera_that_moves_format_1s():
+def test_its_latents_hold_through_a_poor_camera():
     clean = draw(np.linspace(-0.8, 0.8, 9), "test/0")
+    policy = grounded(Slider(), sac_updates=0).trainer.policy
 
-    def moved(**settings):
-        policy = grounded(Slider(), sac_updates=0, **settings).trainer.policy
-        with torch.no_grad():
-            before, after = (policy.encode(x)[:, 0] for x in (clean, through_a_poor_camera(clean)))
-        return float((after - before).std() / before.std())
+    with torch.no_grad():
+        before, after = (policy.encode(x)[:, 0] for x in (clean, through_a_poor_camera(clean)))
 
-    assert moved() < 0.2 < moved(encoder="keypoints")
+    assert (after - before).std() < 0.2 * before.std()
 
 
 def test_a_pair_meets_one_corruption_and_its_moves_say_where_the_foreground_went():

@@ -1,4 +1,4 @@
-"""What learning from one look adds: a matte of what stays still, windows, and a held-out score."""
+"""Learning from one domain: a matte of what stays still, windows, and a held-out score."""
 
 from types import SimpleNamespace
 

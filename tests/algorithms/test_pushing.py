@@ -6,11 +6,9 @@ import pytest
 import torch
 from torch.nn.functional import normalize
 
-from blockrl.algorithms.goal.networks.actor_critic import Actor
-from blockrl.algorithms.goal.policy import GoalPolicy
 from blockrl.algorithms.pasf_grounded.control import contacts
+from blockrl.algorithms.pasf_grounded.control.policy import GroundedActor, GroundedPolicy
 from blockrl.algorithms.pasf_grounded.control.pushing import Pusher
-from blockrl.algorithms.pasf_grounded.control.relations import Relations
 from blockrl.algorithms.pasf_grounded.segmentation import objects
 from blockrl.platform.policies.export import export_onnx
 from tests.algorithms.goal_toys import LAYOUT, draw
@@ -56,14 +54,17 @@ def test_it_brings_discs_to_goals_on_every_side_and_then_the_hand_to_its_own(sta
 
 
 @pytest.mark.parametrize("relative_goal", [False, True])
-def test_it_acts_in_the_actors_place_once_it_is_fitted(relative_goal):
-    actor, (latents, goals) = Actor(5, [8], 3, relative_goal, 0, Relations(3, 1)), uniform(2, 6, 5)
+def test_the_actor_pushes_towards_the_goal_once_the_pusher_is_fitted(relative_goal):
+    actor = GroundedActor(5, [8], 3, relative_goal, 0, objects=1)
     actor.relations.found += 1
-    states = actor.states(latents, goals)
-    assert actor(states).equal(actor.layers(states)[:, :3].tanh())
-
     actor.relations.pusher = fitted()
-    assert torch.allclose(actor(states), actor.relations.pushes(latents, goals).tanh(), atol=1e-5)
+    # The hand touches the disc from the left, at its height, and the goal lies to the right.
+    hands = torch.tensor([[-RADIUS, 0, CENTRE[2, 2]]])
+    disc, goal = (places_of(torch.tensor([[[x, 0.0]]]))[:, 0] for x in (0, 2))
+
+    ((along, across, _),) = actor(actor.states(*(torch.cat([hands, x], 1) for x in (disc, goal))))
+
+    assert along > 0.5 and abs(across) < 0.05
 
 
 def test_the_fit_finds_the_disc_and_the_table_among_false_moves():
@@ -138,10 +139,10 @@ def test_onnx_remembers_as_the_policy_does(tmp_path):
     sizes = {"latent_size": 5, "channels": 4, "related_objects": 1, "hidden": [8]}
     bounds = {"action_low": [-1] * 3, "action_high": [1] * 3, "relative_goal": True}
     layout = {"encoder": "spatial-softmax", "layout": LAYOUT.model_dump(mode="json")}
-    policy = GoalPolicy(sizes | bounds | layout).eval()
+    policy = GroundedPolicy(sizes | bounds | layout).eval()
     policy.actor.relations.pusher = fitted()
     policy.actor.relations.found += 1
-    policy = GoalPolicy.restore(policy.snapshot())
+    policy = GroundedPolicy.restore(policy.snapshot())
     export_onnx(policy, tmp_path / "policy.onnx")
     session = onnxruntime.InferenceSession(tmp_path / "policy.onnx")
     state = {"earlier_latents": np.zeros((1, 1, 5), "f"), "started": np.zeros(1, "f")}

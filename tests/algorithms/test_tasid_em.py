@@ -12,7 +12,7 @@ from blockrl.algorithms.core.plain import PlainRun
 from blockrl.algorithms.core.problem import resolve_problem
 from blockrl.algorithms.core.settings import Stop
 from blockrl.algorithms.tasid_em.collector import FilterCollector
-from blockrl.algorithms.tasid_em.emissions.selection import Contest
+from blockrl.algorithms.tasid_em.emissions.selection import ModelSelection
 from blockrl.algorithms.tasid_em.policy import FilterPolicy
 from blockrl.algorithms.tasid_em.trainer import working_bytes
 from blockrl.envs.common.errors import InputError
@@ -193,7 +193,7 @@ def test_a_fit_stays_on_its_device(emission):
     )
     data, _, _ = on_meta.standardised()
 
-    contest = Contest(settings.algo, data, None, None, on_meta, images=False)
+    contest = ModelSelection(settings.algo, data, None, None, on_meta, images=False)
 
     model = contest.fit(emission).fit.model
 

@@ -35,7 +35,7 @@ def random_episodes(seed, eta, lengths=(STEPS,) * EPISODES):
         features=torch.zeros(STEPS + 1, EPISODES, 1),
         present=(torch.arange(STEPS + 1)[:, None] <= torch.tensor(lengths)).float(),
         terminated=torch.full((STEPS + 1, EPISODES), 0.5),
-        chances=hmm.carried_out(actions, ACTIONS, eta),
+        probs=hmm.carried_out(actions, ACTIONS, eta),
         start=torch.tensor([0.5, 0.5, 0, 0]),
         successors=torch.tensor(rng.integers(STATES, size=(STEPS, STATES, ACTIONS))),
         ended=torch.zeros(STATES),
@@ -62,8 +62,8 @@ def test_the_filter_matches_enumeration(seed, eta):
     filtered = data.filter(data.likelihoods(log_emissions)).filtered
 
     for episode, step in itertools.product(range(EPISODES), range(STEPS + 1)):
-        paths, chances = enumerate_paths(data, actions, log_emissions, eta, episode, step)
-        expected = np.bincount(paths[:, -1], chances)
+        paths, probs = enumerate_paths(data, actions, log_emissions, eta, episode, step)
+        expected = np.bincount(paths[:, -1], probs)
         np.testing.assert_allclose(filtered[step, episode], expected, atol=1e-5)
 
 
@@ -75,8 +75,8 @@ def test_forward_backward_matches_enumeration_and_ignores_padding(seed, eta):
     posteriors = data.posteriors(log_emissions)
 
     for episode, length in enumerate(lengths):
-        paths, chances = enumerate_paths(data, actions, log_emissions, eta, episode, length)
-        expected = [np.bincount(states, chances) for states in paths.T]
+        paths, probs = enumerate_paths(data, actions, log_emissions, eta, episode, length)
+        expected = [np.bincount(states, probs) for states in paths.T]
         np.testing.assert_allclose(posteriors[: length + 1, episode], expected, atol=1e-5)
         assert not posteriors[length + 1 :, episode].any()
 
@@ -86,10 +86,10 @@ def test_the_slip_rate_matches_enumeration():
     data, actions, log_emissions = random_episodes(3, 0.3, lengths)
     slips = 0.0
     for episode, length in enumerate(lengths):
-        paths, chances = enumerate_paths(data, actions, log_emissions, 0.3, episode, length)
+        paths, probs = enumerate_paths(data, actions, log_emissions, 0.3, episode, length)
         for step in range(length):
             wanted = data.successors[step, paths[:, step], actions[step, episode]].numpy()
-            slips += chances[wanted != paths[:, step + 1]].sum()
+            slips += probs[wanted != paths[:, step + 1]].sum()
 
     beliefs = data.filter(data.likelihoods(log_emissions))
 
@@ -195,9 +195,9 @@ def test_episodes_at_one_step_are_predicted_as_if_each_had_its_own_table():
     data, _, log_emissions = random_episodes(0, 0.2)
     belief, table = log_emissions[0].softmax(dim=1), data.successors[1].flatten()
 
-    shared = hmm.predict(belief, table, data.chances[1])
+    shared = hmm.predict(belief, table, data.probs[1])
 
-    assert torch.equal(shared, hmm.predict(belief, table.expand(EPISODES, -1), data.chances[1]))
+    assert torch.equal(shared, hmm.predict(belief, table.expand(EPISODES, -1), data.probs[1]))
 
 
 def test_leaving_out_states_that_cannot_be_reached_changes_no_posterior():
@@ -231,7 +231,7 @@ def test_eta_counts_only_the_steps_at_which_a_slip_would_show(eta):
         features=torch.zeros(11, 2000, 1),
         present=torch.ones(11, 2000),
         terminated=torch.full((11, 2000), 0.5),
-        chances=hmm.carried_out(torch.zeros(10, 2000).long(), 3, 0.25),
+        probs=hmm.carried_out(torch.zeros(10, 2000).long(), 3, 0.25),
         start=torch.tensor([1.0, 0, 0]),
         successors=torch.tensor(table).expand(10, -1, -1),
         ended=torch.zeros(3),

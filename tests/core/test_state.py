@@ -9,9 +9,10 @@ from torch import nn
 
 from blockrl.algorithms.core.settings import Stop
 from blockrl.algorithms.core.state.packing import Packed, Unpacker, chunk_names
-from blockrl.algorithms.core.state.stateful import Stateful, allowing_gaps
+from blockrl.algorithms.core.state.stateful import Stateful
 from blockrl.algorithms.core.workers import Progress, Workers
 from blockrl.envs.common.errors import InputError
+from blockrl.platform.runs.migrations.checkpoints import migrate_state
 
 
 class Part(Stateful):
@@ -71,8 +72,7 @@ def test_a_missing_key_is_an_error_unless_the_checkpoint_is_an_older_one():
 
     with pytest.raises(InputError, match=r"no Part\.pair"):
         part.load_state_dict({"count": 3})
-    with allowing_gaps(True):
-        part.load_state_dict({"count": 3})
+    part.load_state_dict(migrate_state({"count": 3}, part, {}))
 
     assert (part.count, part.pair) == (3, (0, 0))
 

@@ -13,7 +13,7 @@ ROWS = (
     ".#....G",
 )
 _MOVES = ((-1, 0), (0, 1), (1, 0), (0, -1))
-_LOOKS = np.random.default_rng(0).normal(size=(len(ROWS), len(ROWS[0]), 24))
+_DOMAINS = np.random.default_rng(0).normal(size=(len(ROWS), len(ROWS[0]), 24))
 
 
 def move(state, action, walls=(), doors=(), jump=None):
@@ -39,9 +39,9 @@ class Maze(gymnasium.Env):
 
     def __init__(self, noise=0.3, shrinking=False, **changes):
         self.noise, self.shrinking, self.changes = noise, shrinking, changes
-        codes = gymnasium.spaces.Box(-np.inf, np.inf, _LOOKS.shape[2:])
+        codes = gymnasium.spaces.Box(-np.inf, np.inf, _DOMAINS.shape[2:])
         self.observation_space = (
-            codes if noise else gymnasium.spaces.MultiDiscrete(_LOOKS.shape[:2])
+            codes if noise else gymnasium.spaces.MultiDiscrete(_DOMAINS.shape[:2])
         )
 
     def reset(self, *, seed=None, options=None):
@@ -59,7 +59,7 @@ class Maze(gymnasium.Env):
     def _observe(self):
         if not self.noise:
             return np.array(self.state)
-        return self.np_random.normal(_LOOKS[self.state], self.noise).astype(np.float32)
+        return self.np_random.normal(_DOMAINS[self.state], self.noise).astype(np.float32)
 
 
 def maze_section(**kwargs):

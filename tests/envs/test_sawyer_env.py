@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from gymnasium.utils.env_checker import check_env
 
-from blockrl.envs import domains as looks
+from blockrl.envs import domains as appearances
 from blockrl.envs.common.errors import InputError
 from blockrl.envs.common.validation import validate
 from blockrl.envs.goal.contract import SPLITS
@@ -163,23 +163,23 @@ def test_solving_the_task_brings_the_picture_of_the_goal(task):
 def test_splits_share_no_picture(task, tests, varied):
     settings = env_settings_class(task, "goal")()
     splits = [
-        [dataclasses.asdict(settings.look(name)) for name in getattr(settings.domains, split)]
+        [dataclasses.asdict(settings.appearance(name)) for name in getattr(settings.domains, split)]
         for split in SPLITS
     ]
 
     pictures = [
-        {look[part].removeprefix("moving ") for look in split for part in varied}
+        {appearance[part].removeprefix("moving ") for appearance in split for part in varied}
         for split in splits
     ]
 
     assert [len(split) for split in splits] == [3, 2, tests]
     assert all(not first & second for first, second in itertools.combinations(pictures, 2))
     for part in {"background", "table", "box"} - varied:
-        assert len({look[part] for split in splits for look in split}) == 1
+        assert len({appearance[part] for split in splits for appearance in split}) == 1
 
 
 def test_every_picture_is_credited():
-    folder = Path(looks.__file__).parent / "pictures"
+    folder = Path(appearances.__file__).parent / "pictures"
     rows = (folder / "CREDITS.md").read_text().splitlines()
 
     credited = {row.split("|")[1].strip() for row in rows if ".png |" in row}

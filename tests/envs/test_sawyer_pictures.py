@@ -38,8 +38,8 @@ def video(path, levels, size=(96, 64)):
     writer.close()
 
 
-def own(folder, **look):
-    return ReachSettings(domains={"test": [look]}).anchored(folder)
+def own(folder, **appearance):
+    return ReachSettings(domains={"test": [appearance]}).anchored(folder)
 
 
 @pytest.mark.parametrize(
@@ -164,7 +164,7 @@ def test_a_huge_image_is_refused_from_its_header(tmp_path, side):
 
 
 @pytest.mark.parametrize(
-    ("look", "message"),
+    ("appearance", "message"),
     [
         ({"background": "absent.png"}, "background: There is no file or folder"),
         ({"background": "~nobody-here/a.png"}, "There is no file or folder"),
@@ -176,7 +176,7 @@ def test_a_huge_image_is_refused_from_its_header(tmp_path, side):
         ({"table": "empty"}, "table: .* a table is one image"),
     ],
 )
-def test_check_names_the_key_and_the_fault(tmp_path, look, message):
+def test_check_names_the_key_and_the_fault(tmp_path, appearance, message):
     (tmp_path / "empty").mkdir()
     for name in ("text.png", "text.mp4"):
         (tmp_path / name).write_text("not a picture")
@@ -184,7 +184,7 @@ def test_check_names_the_key_and_the_fault(tmp_path, look, message):
     (tmp_path / "cut.png").write_bytes((tmp_path / "cut.png").read_bytes()[:60])
 
     with pytest.raises(InputError, match=f"env.domains.test.0.*{message}"):
-        own(tmp_path, **look).check()
+        own(tmp_path, **appearance).check()
 
 
 def test_an_edited_file_is_read_again(tmp_path):

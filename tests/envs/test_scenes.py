@@ -12,7 +12,7 @@ from PIL import Image
 from blockrl.envs.common.errors import InputError
 from blockrl.envs.goal.audit import audit
 from blockrl.envs.scenes.simulation import Simulation, place
-from blockrl.envs.scenes.views.domains import LOOKS
+from blockrl.envs.scenes.views.domains import DOMAINS
 from blockrl.envs.user_goal import UserGoalSettings
 
 GANTRY = "tests.envs.gantry:Gantry"
@@ -73,12 +73,16 @@ def test_a_view_is_kept_as_far_as_it_is_given():
 
 def test_looks_change_the_scenery_and_the_light_and_no_picture_is_in_two_splits():
     task = scene().build()
-    frames = {name: task.start(name, [0]).frames[0] for name in LOOKS}
+    frames = {name: task.start(name, [0]).frames[0] for name in DOMAINS}
     ball = coloured(frames["test/0"], 1)
 
     def pictures(split):
-        looks = [look for name, look in LOOKS.items() if name.startswith(split)]
-        found = {str(p) for look in looks for p in (look.background, look.table, *look.others)}
+        appearances = [appearance for name, appearance in DOMAINS.items() if name.startswith(split)]
+        found = {
+            str(p)
+            for appearance in appearances
+            for p in (appearance.background, appearance.table, *appearance.others)
+        }
         return {name.removeprefix("moving ") for name in found} - {"None"}
 
     assert faults(task) == []
@@ -90,8 +94,8 @@ def test_looks_change_the_scenery_and_the_light_and_no_picture_is_in_two_splits(
 def test_a_users_photographs_cover_the_background_and_the_table(tmp_path):
     for name, colour in (("wall.png", "blue"), ("bench.jpg", "red")):
         Image.new("RGB", (70, 50), colour).save(tmp_path / name)
-    look = {"background": str(tmp_path / "wall.png"), "table": str(tmp_path / "bench.jpg")}
-    settings = scene(domains={"test": [look]}, view={"distance": 1.5})
+    appearance = {"background": str(tmp_path / "wall.png"), "table": str(tmp_path / "bench.jpg")}
+    settings = scene(domains={"test": [appearance]}, view={"distance": 1.5})
 
     (frame,) = settings.build().start("test/0", [0]).frames
 
@@ -126,7 +130,7 @@ def test_check_warns_when_the_thing_that_counts_is_too_small_to_see():
         (GANTRY, {"hide": ["flg"]}, "Did you mean 'flag'"),
         (GANTRY, {"cameras": ["sdie"]}, "Did you mean 'side'"),
         (GANTRY, {"proprio": ["achieved_goal"]}, "no vector 'achieved_goal'"),
-        (GANTRY, {"domains": {"test": ["test/9"]}}, "no look 'test/9'"),
+        (GANTRY, {"domains": {"test": ["test/9"]}}, "no domain 'test/9'"),
         (GANTRY, {"domains": {"test": [{"background": "gone.jpg"}]}}, r"gone\.jpg"),
         ("Reacher-v5", {}, r"Name the body that counts with env\.body.*fingertip"),
         ("Pendulum-v1", {"scene": True}, r"holds no mujoco\.MjModel"),

@@ -44,6 +44,7 @@ def test_a_users_files_are_kept_with_a_jobs_run(cluster, tmp_path):
     assert {"lake.csv", "icy_lake.py"} <= {p.name for p in (tmp_path / "run/inputs").rglob("*")}
 
 
+@pytest.mark.exhaustive
 def test_on_two_nodes_the_learner_goes_to_the_accelerator_and_runners_to_the_other(tmp_path):
     isolated = ["unshare", "--net", "--mount"]
     if not shutil.which("ip") or subprocess.run([*isolated, "true"], check=False).returncode:

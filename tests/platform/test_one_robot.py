@@ -119,7 +119,7 @@ def test_goals_are_earlier_frames_or_the_users_photographs():
         ("resources.runners=2", "plays in one process"),
         ("env.goal_images=square.png", "another shape than the camera's 96×64"),
         ("env.goal_images=missing", "There is no file or folder"),
-        ("env.domains.test=[{period: 1}]", "for one look alone"),
+        ("env.domains.test=[{period: 1}]", "for one domain alone"),
     ],
 )
 def test_what_cannot_work_is_refused_before_it_moves(cli, word, message):

@@ -92,6 +92,7 @@ socket.getaddrinfo("host.invalid.", 9)
     }
 
 
+@pytest.mark.exhaustive
 def test_it_starts_though_its_agents_take_longer_than_ray_would_wait(sealed, tmp_path):
     slow = "if any('agent' in word for word in sys.orig_argv[:3]): time.sleep(35)"
 

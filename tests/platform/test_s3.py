@@ -13,9 +13,9 @@ from blockrl import InputError
 from blockrl.platform.checks.conformance import DOTS
 from blockrl.platform.policies.origin import read_origin
 from blockrl.platform.runs import s3
+from blockrl.platform.runs.addresses import find_storage
 from blockrl.platform.runs.files import write_atomically
 from blockrl.platform.runs.folder import RunFolder
-from blockrl.platform.runs.storage import find_storage
 from tests.clusters import Cluster
 from tests.platform import saboteur
 from tests.runs import assert_as_if_unbroken, small_spec, summary, words
@@ -254,7 +254,7 @@ def test_an_upload_waits_out_an_outage_that_outlasts_the_clients_own_retries(buc
 
 def test_an_outage_that_does_not_end_names_the_files(bucket, outage, monkeypatch, tmp_path):
     monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
-    monkeypatch.setattr(s3, "_patiently", lambda request, _: request())
+    monkeypatch.setattr(s3, "_retry", lambda request, _: request())
 
     with (
         pytest.raises(OSError, match="files are in"),

@@ -8,8 +8,8 @@ import pandas as pd
 import pytest
 
 from blockrl import InputError
+from blockrl.platform.runs.addresses import find_storage
 from blockrl.platform.runs.folder import RunFolder
-from blockrl.platform.runs.storage import find_storage
 from blockrl.platform.spec.raw import spec_from_names
 from blockrl.platform.spec.sections import Sweeping
 from blockrl.platform.sweep import tuning

@@ -9,10 +9,12 @@ import pytest
 import safetensors.numpy
 import torch
 
+import blockrl
 from blockrl.algorithms.core.plain import PlainRun
 from blockrl.algorithms.core.state.format import FORMAT
 from blockrl.platform.runs.checkpoints import read_state
 from blockrl.platform.runs.folder import RunFolder
+from blockrl.platform.runs.migrations.checkpoints import migrate_state
 from tests.clusters import ROOT
 from tests.runs import METHODS, summary, weights
 
@@ -52,8 +54,27 @@ def test_a_stored_sweep_is_reported(cli, sweep, tmp_path):
     assert all(name in page for name in ("TASID-EM", "PPO+RND", "PA-SF grounded", "MISA"))
 
 
+@pytest.mark.parametrize("sweep", [1], indirect=True)
+def test_a_keypoint_run_goes_on_from_its_episodes_and_keeps_its_old_policy(cli, sweep, tmp_path):
+    stored = runs_in(sweep)["pasf-grounded"]
+    run = shutil.copytree(stored, tmp_path / "run")
+
+    result = cli("resume", run, "stop.iterations=3")
+
+    assert result.status == 0, result.err
+    assert RunFolder(run).read_progress()["iteration"].tolist() == [1, 2, 3]
+    assert summary(run)["env_steps"] > summary(stored)["env_steps"]
+    assert blockrl.load_policy(run).description["encoder"] == "spatial-softmax"
+    assert blockrl.load_policy(run / "policy-format-1").description["encoder"] == "keypoints"
+    assert (run / "policy-format-1/weights.safetensors").read_bytes() == weights(stored)
+    before, after = (read_state(at / "checkpoint")["buffer"]["frames"] for at in (stored, run))
+    assert all(old.equal(new[: len(old)]) for old, new in zip(before[2:], after[2:], strict=True))
+
+
 @pytest.mark.parametrize("algo", METHODS)
-def test_a_checkpoint_holds_the_policy_and_trains_on(cli, ray_cluster, sweep, algo, tmp_path):
+def test_a_checkpoint_holds_the_policy_and_trains_on(cli, sweep, algo, tmp_path):
+    if (algo, sweep.name) == ("pasf-grounded", "format-1"):
+        pytest.skip("Its networks are learned anew, as the test above shows.")
     stored = runs_in(sweep)[algo]
     run = shutil.copytree(stored, tmp_path / "run", ignore=shutil.ignore_patterns("policy"))
     RunFolder(run).update_summary("interrupted")
@@ -80,7 +101,7 @@ def test_ppos_flat_state_goes_to_each_network_and_to_torchs_adam(sweep):
         PlainRun(RunFolder(run).read_spec().problem).trainer,
     )
 
-    trainer.load_state_dict(old)
+    trainer.load_state_dict(migrate_state(old, trainer, {}))
 
     # The vector ends with the critic's last layer, which is padded to the actor's ten outputs.
     flat, bias = old["networks"], trainer.networks.critic[-1].bias

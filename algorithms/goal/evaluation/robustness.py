@@ -9,7 +9,7 @@ from blockrl.algorithms.core.collector import RolloutRequest
 from blockrl.algorithms.core.method import Score
 from blockrl.algorithms.core.policy import Arrays
 from blockrl.algorithms.goal.evaluation.scoring import GoalEvaluator, scoring_seeds, success_rate
-from blockrl.algorithms.goal.rollout.collector import GoalCollector, in_lockstep
+from blockrl.algorithms.goal.rollout.collector import GoalCollector, chunk_seeds
 from blockrl.envs.goal.contract import SPLITS, Frames, GoalTask, Split
 from blockrl.envs.shifts.catalogue import catalogue
 from blockrl.envs.shifts.scene import intercepting
@@ -47,7 +47,7 @@ def score_shifts(
     split = next(split for split in reversed(SPLITS) if task.task_spec.domains[split])
     names, plain = task.task_spec.domains[split], evaluator_of(task)
     episodes = episodes or min(plain.settings.eval_episodes, _EPISODES)
-    groups = in_lockstep(scoring_seeds(plain, episodes))
+    groups = chunk_seeds(scoring_seeds(plain, episodes))
     # No shift touches the physics, so doing nothing ends alike under all.
     still = plain.evaluate(
         [RolloutRequest(GoalCollector.do_nothing, domain=names[0], seeds=seeds) for seeds in groups]

@@ -11,7 +11,7 @@ from blockrl.algorithms.core.method import Metrics, Score
 from blockrl.algorithms.core.policy import Arrays
 from blockrl.algorithms.core.streams import stream
 from blockrl.algorithms.core.workers import Evaluator
-from blockrl.algorithms.goal.rollout.collector import GoalCollector, draw_seeds, in_lockstep
+from blockrl.algorithms.goal.rollout.collector import GoalCollector, chunk_seeds, draw_seeds
 from blockrl.envs.goal.contract import SPLITS, GoalTaskSpec
 
 GoalEvaluator = Evaluator[Any, GoalTaskSpec]
@@ -73,7 +73,7 @@ def evaluate_domains(
 ) -> Evaluation:
     """Play the same episodes in every domain, and encode the same states."""
     names = domain_names(evaluator.task_spec)
-    groups = in_lockstep(scoring_seeds(evaluator, episodes))
+    groups = chunk_seeds(scoring_seeds(evaluator, episodes))
     if evaluator.task_spec.goals_from_play:
         random_distance(evaluator, _GOAL_EPISODES)
     if evaluator.task_spec.one_robot and len(names) == 1:
@@ -128,7 +128,7 @@ def random_distance(evaluator: GoalEvaluator, episodes: int) -> float:
     domain = domain_names(evaluator.task_spec)[0]
     requests = [
         RolloutRequest(GoalCollector.play_at_random, domain=domain, seeds=seeds)
-        for seeds in in_lockstep(scoring_seeds(evaluator, episodes))
+        for seeds in chunk_seeds(scoring_seeds(evaluator, episodes))
     ]
     return float(np.concatenate([r["distances"] for r in evaluator.evaluate(requests)]).mean())
 

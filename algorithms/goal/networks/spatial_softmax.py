@@ -83,20 +83,20 @@ class SpatialSoftmaxEncoder(Encoder):
 
     def with_keypoint_std(self, frames: Tensor, objects: int) -> tuple[Tensor, Tensor]:
         """Return the latents, and how widely each object's map spreads, [batch, objects]."""
-        (latents, chances), grid = self._read(frames), self.network.grid
-        chances = chances[:, :objects]
-        variances = chances @ grid.square().sum(-1) - (chances @ grid).square().sum(-1)
+        (latents, probs), grid = self._read(frames), self.network.grid
+        probs = probs[:, :objects]
+        variances = probs @ grid.square().sum(-1) - (probs @ grid).square().sum(-1)
         return latents, variances.clamp(min=0).sqrt()
 
     def _read(self, frames: Tensor) -> tuple[Tensor, Tensor]:
         latents, maps, _ = self.network(standardised(frames))
         side = self.network.side
         with full_precision(maps):
-            chances = maps.unflatten(0, (-1, self._cameras))[:, 0, :_PEAKED].softmax(-1)
-            around = 9 * functional.avg_pool2d(chances.unflatten(-1, (side, side)), 3, 1, 1)
-            peaks = chances * around.flatten(2) ** _PEAK_POWER
-            moves = (peaks / peaks.sum(-1, keepdim=True) - chances) @ self.network.grid
-            return latents + moves.flatten(1) @ self.from_peaks.flatten(0, 1), chances
+            probs = maps.unflatten(0, (-1, self._cameras))[:, 0, :_PEAKED].softmax(-1)
+            around = 9 * functional.avg_pool2d(probs.unflatten(-1, (side, side)), 3, 1, 1)
+            peaks = probs * around.flatten(2) ** _PEAK_POWER
+            moves = (peaks / peaks.sum(-1, keepdim=True) - probs) @ self.network.grid
+            return latents + moves.flatten(1) @ self.from_peaks.flatten(0, 1), probs
 
 
 def standardised(frames: Tensor) -> Tensor:

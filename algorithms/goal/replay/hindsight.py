@@ -39,7 +39,7 @@ def relabel(
         latents: The latent of each of its slots.
         slots: [batch].
         resampled: A fresh goal for each row, [batch, latents].
-        shares: The chances of the fresh goal and of a later frame. The rest keep their own goal.
+        shares: Of rows that get the fresh goal, and a later frame. The rest keep their own goal.
         generator: For the choices.
     """
     choice = torch.rand(len(slots), generator=generator, device=slots.device)

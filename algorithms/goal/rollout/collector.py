@@ -76,7 +76,7 @@ class GoalCollector(Collector[GoalSettings, GoalTask]):
         task_spec = self.task.task_spec
         domains = rng.integers(len(learning_domains(self.settings, task_spec)), size=count)
         for domain, size in enumerate(np.bincount(domains).tolist()):
-            for seeds in in_lockstep(draw_seeds(rng, size)):
+            for seeds in chunk_seeds(draw_seeds(rng, size)):
                 behaviour = towards(policy, len(seeds))
                 if manner != "greedy":
                     behaviour = self._behaviour(policy, rng, None, manner == "random", len(seeds))
@@ -110,7 +110,7 @@ class GoalCollector(Collector[GoalSettings, GoalTask]):
     def embed(self, policy: GoalPolicy, _: object, *, domain: str, seeds: list[int]) -> Arrays:
         """Return the latents of these seeds' goals, which are the same states in every domain."""
         latents = []
-        for part in in_lockstep(seeds):
+        for part in chunk_seeds(seeds):
             goals = [episodes.goals for _, episodes in in_turns(self.task, domain, part)]
             latents.append(policy.encode(np.concatenate(goals)))
         return {"latents": torch.cat(latents).numpy()}
@@ -177,7 +177,7 @@ def draw_seeds(rng: np.random.Generator, count: int) -> list[int]:
     return seeds
 
 
-def in_lockstep(seeds: list[int]) -> list[list[int]]:
+def chunk_seeds(seeds: list[int]) -> list[list[int]]:
     """Cut seeds into groups that may run at once."""
     return [seeds[at : at + LOCKSTEP] for at in range(0, len(seeds), LOCKSTEP)]
 

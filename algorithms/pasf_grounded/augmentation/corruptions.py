@@ -14,7 +14,7 @@ from torch.nn import functional
 from blockrl.algorithms.goal.networks.encoders import by_camera
 from blockrl.algorithms.goal.networks.spatial_softmax import cell_middles
 from blockrl.algorithms.goal.trainer import Augmentation
-from blockrl.algorithms.pasf_grounded.augmentation.randomisation import Inventor
+from blockrl.algorithms.pasf_grounded.augmentation.randomisation import DomainRandomiser
 from blockrl.algorithms.pasf_grounded.perception.labelled import Labelled
 from blockrl.algorithms.pasf_grounded.perception.losses import evenly
 from blockrl.algorithms.pasf_grounded.segmentation.segmenter import OBJECT
@@ -22,14 +22,14 @@ from blockrl.algorithms.pasf_grounded.settings import PASFGroundedSettings
 from blockrl.envs.goal.contract import Frames
 
 _STOCK = 8
-"""Invented pictures, for each pair of an update."""
+"""Random pictures, for each pair of an update."""
 _PALETTE = 256
 _BORROWED = 0.4
 _LANDMARK = 0.08
 """A foreground below this share of the picture has no shape to be known or placed by. So it is
 warped and repainted less often, and less clutter takes its colours."""
 _PAINTED, _BEHIND, _IN_FRONT, _MOVED, _KNOCKED, _SENSOR = 0.4, 0.5, 0.3, 0.7, 0.12, 0.8
-"""Chances. Each pair multiplies them all by a severity from 0 to twice the setting's."""
+"""Probabilities. Each pair multiplies them all by a severity from 0 to twice the setting's."""
 
 
 class Corrupted(Augmentation[PASFGroundedSettings]):
@@ -37,7 +37,7 @@ class Corrupted(Augmentation[PASFGroundedSettings]):
 
     def renew(self) -> None:
         """Invent a stock of scenery, clutter and noise."""
-        self._invent(self.noise)
+        self._randomise(self.noise)
 
     def show(self, slots: Tensor, generator: Generator) -> Tensor:
         """Return each pair in one domain, corrupted. `slots` are the first domain's."""
@@ -73,7 +73,7 @@ class Corrupted(Augmentation[PASFGroundedSettings]):
     def picture(self, count: int) -> Frames:
         """Return rows of frames: as stored, their foreground, its objects, and corrupted."""
         grounded, generator = self._grounded, self.trainer.common_generator()
-        self._invent(generator)
+        self._randomise(generator)
         states = evenly(grounded.states.steps(), count)
         slots, size = states + grounded.states.first, self.trainer.task_spec.layout.size
         frames, (colours, opacity) = (
@@ -82,7 +82,7 @@ class Corrupted(Augmentation[PASFGroundedSettings]):
         )
         hidden = torch.ones_like(opacity, dtype=torch.bool)
         if grounded.finder.count:
-            hidden[:, :size, :, 0] = grounded.finder.chances(states)[:, OBJECT] < 0.5
+            hidden[:, :size, :, 0] = grounded.finder.probs(states)[:, OBJECT] < 0.5
         shown = self.show(slots.repeat(2), generator)[: len(slots)].byte()
         rows = frames, colours + (255 - opacity) // 2, frames.masked_fill(hidden, 127), shown
         return torch.stack(rows).cpu().numpy()
@@ -91,17 +91,19 @@ class Corrupted(Augmentation[PASFGroundedSettings]):
     def _grounded(self) -> Labelled:
         return cast(Labelled, self.trainer.representation)
 
-    def _invent(self, generator: Generator) -> None:
+    def _randomise(self, generator: Generator) -> None:
         """Some colours are the foreground's, so that no colour gives the robot away."""
         states, size = self._grounded.states, self.trainer.task_spec.layout.size
         pixels = states.cutouts[evenly(states.steps(), 16)].flatten(0, 2) / 255
         self._bulk = (pixels[:, 3].mean() / _LANDMARK).clamp(max=1)
-        chances = pixels[:, 3] ** 4 + 1e-9
-        drawn = torch.multinomial(chances, _PALETTE, replacement=True, generator=generator)
-        inventor = Inventor(_STOCK * self.settings.pairs, size, pixels[drawn, :3], generator)
-        self._scenery = inventor.scenery()
-        self._behind = inventor.clutter(10, 0.12, _BORROWED * self._bulk)
-        self._in_front = inventor.clutter(3, 0.3, _BORROWED * self._bulk)
+        probs = pixels[:, 3] ** 4 + 1e-9
+        drawn = torch.multinomial(probs, _PALETTE, replacement=True, generator=generator)
+        randomiser = DomainRandomiser(
+            _STOCK * self.settings.pairs, size, pixels[drawn, :3], generator
+        )
+        self._scenery = randomiser.scenery()
+        self._behind = randomiser.clutter(10, 0.12, _BORROWED * self._bulk)
+        self._in_front = randomiser.clutter(3, 0.3, _BORROWED * self._bulk)
         self._grain = torch.randn(self._scenery.shape, generator=generator, device=self.device)
 
     def _staged(self, images: Tensor, colours: Tensor, opacity: Tensor, draws: "_Draws") -> Tensor:

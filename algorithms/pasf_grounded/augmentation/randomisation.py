@@ -12,7 +12,7 @@ _LEAVES = 16
 _MOVING = 0.4
 
 
-class Inventor:
+class DomainRandomiser:
     """Makes `count` pictures at a time. Some take their colours from `palette`, [colours, 3]."""
 
     def __init__(self, count: int, size: int, palette: Tensor, generator: Generator) -> None:

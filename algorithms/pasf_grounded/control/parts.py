@@ -21,7 +21,7 @@ from blockrl.algorithms.pasf_grounded.perception.representation import GroundedR
 from blockrl.algorithms.pasf_grounded.settings import PASFGroundedSettings
 
 _LEAD = 4
-_DOUBTED = 256
+_STD_SAMPLES = 256
 _TOUCHING = 3.0
 _FAR, _ARRIVED = 0.5, 0.3
 _HALVED = 30_000
@@ -125,7 +125,7 @@ class HandController(SACController[PASFGroundedSettings]):
             return False
         pusher, visited = relations.pusher, grounded.labels(grounded.states.every())
         pusher.fit(*contacts.fit_disc(after, after - before, hands, visited[:, : relations.axes]))
-        shown = self.buffer.frames[losses.evenly(self.buffer.steps, _DOUBTED)]
+        shown = self.buffer.frames[losses.evenly(self.buffer.steps, _STD_SAMPLES)]
         encoder = cast(SpatialSoftmaxEncoder, self.policy.encoder)
         pusher.doubt.copy_(encoder.with_keypoint_std(shown, count)[1].median().clamp(min=1e-3))
         return True

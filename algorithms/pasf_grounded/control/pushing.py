@@ -52,21 +52,21 @@ class Pusher(nn.Module):
         super()._load_from_state_dict(state, prefix, *rest)
         self.fitted = bool(state[f"{prefix}radius"] > 0)
 
-    def track(self, hands: Tensor, earlier: Tensor, seen: Tensor, doubts: Tensor) -> Tensor:
+    def track(self, hands: Tensor, earlier: Tensor, seen: Tensor, keypoint_std: Tensor) -> Tensor:
         """Return the objects' latents. A hidden one stays where it was, or where the hand puts it.
 
         Args:
             hands: [batch, axes].
             earlier: What this returned a step ago, [batch, objects, 2].
             seen: The encoder's now.
-            doubts: Its own about each, [batch, objects].
+            keypoint_std: Its own about each, [batch, objects].
         """
         sides = (earlier @ self.centre[:2] + self.centre[2] - hands[:, None]) @ self.plane
         apart = _length(sides)
         shoves = sides / apart * (_SUNK * self.radius - apart).clamp(min=0)
         (a, b), (c, d) = (row.unbind() for row in (self.centre[:2] @ self.plane).unbind())
         inverse = torch.stack([torch.stack([d, -b]), torch.stack([-c, a])]) / (a * d - b * c)
-        trust = 1 / (1 + (doubts / self.doubt) ** _SHARPNESS)
+        trust = 1 / (1 + (keypoint_std / self.doubt) ** _SHARPNESS)
         expected = earlier + shoves @ inverse
         return expected + trust[..., None] * (seen - expected)
 

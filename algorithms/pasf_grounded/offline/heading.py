@@ -18,7 +18,7 @@ from blockrl.algorithms.pasf_grounded.segmentation.still_matte import StillMatte
 from blockrl.envs.domains.pixels import background, texture
 from blockrl.envs.goal.rollouts import Actions
 from blockrl.envs.goal.scaling import resize
-from blockrl.envs.scenes.views.domains import LOOKS
+from blockrl.envs.scenes.views.domains import DOMAINS
 
 _AHEAD = 4
 _TIMID = 0.25
@@ -29,7 +29,7 @@ _MATTED = 400
 
 
 def heading_errors(policy: GoalPolicy, batch: Arrays, still: Actions) -> Arrays:
-    """Return the error as `recorded`, and `pasted` over the validation looks' pictures.
+    """Return the error as `recorded`, and `pasted` over the validation domains' pictures.
 
     With them come the errors of the baselines `do_nothing`, `random` and `constant` on the same
     steps, and the `standard_error` of the first's lead over the last.
@@ -80,7 +80,10 @@ def _actions(policy: GoalPolicy, films: Tensor, proprio: Tensor, ahead: int) -> 
 
 def _scenery(policy: GoalPolicy) -> Tensor:
     size, pictures = policy.layout.size, []
-    for name, look in LOOKS.items():
-        if name.startswith("validation/") and look.background and look.table:
-            pictures += [background(look.background, size)[0], resize(texture(look.table), size)]
+    for name, appearance in DOMAINS.items():
+        if name.startswith("validation/") and appearance.background and appearance.table:
+            pictures += [
+                background(appearance.background, size)[0],
+                resize(texture(appearance.table), size),
+            ]
     return torch.tensor(np.array(pictures)).repeat(1, len(policy.layout.cameras), 1, 1)

@@ -60,7 +60,7 @@ def evenly(rows: Tensor, most: int) -> Tensor:
 
 
 def draw_rows(totals: Tensor, count: int, generator: Generator) -> Tensor:
-    """Return so many indices, given the running totals of their chances."""
+    """Return so many indices, given the running totals of their probabilities."""
     drawn = totals[-1] * torch.rand(count, generator=generator, device=totals.device)
     return torch.searchsorted(totals, drawn).clamp_(max=len(totals) - 1)
 

@@ -59,7 +59,7 @@ class GroundedRepresentation(Representation[PASFGroundedSettings]):
         self.states.cut(self.states.every())
 
     def adopt(self, state: dict[str, Any]) -> None:
-        """Take the networks. The matte belongs to the other run's looks."""
+        """Take the networks. The matte belongs to the other run's domains."""
         super().adopt({name: saved for name, saved in state.items() if name != "matte"})
 
     def add(self, slots: Tensor, batch: Arrays) -> None:
@@ -122,9 +122,9 @@ class GroundedRepresentation(Representation[PASFGroundedSettings]):
         """Return how much the episodes cross each other, from 0 to 1."""
         return crossing(self.states.cutouts, self.states.episodes())
 
-    def unfold(self) -> None:
-        """Call `HandTeacher.unfold`."""
-        self.teacher.unfold()
+    def fit_spectral_embedding(self) -> None:
+        """Call `HandTeacher.fit_spectral_embedding`."""
+        self.teacher.fit_spectral_embedding()
 
     def use_time(self) -> None:
         """Give up telling the hand from the objects."""

@@ -22,7 +22,7 @@ from blockrl.algorithms.pasf_grounded.perception.stages import in_stages
 from blockrl.algorithms.pasf_grounded.settings import PASFGroundedSettings
 
 _STAGE = 100
-"""Updates that share a learning rate, and a stock of invented pictures."""
+"""Updates that share a learning rate, and a stock of random pictures."""
 _HALVED = 3000
 """Updates after which the rate is half its peak."""
 _WINDOW = 0.04
@@ -67,12 +67,12 @@ class Student(Part[PASFGroundedSettings]):
     def fit(self, grounded: Labelled, updates: int) -> Metrics:
         """Take so many updates, and return the means of the loss's terms."""
         steps = grounded.states.steps()
-        chances = grounded.state_probs(steps).cumsum(0)
+        probs = grounded.state_probs(steps).cumsum(0)
         means, weights = (_floats(network) for network in (self._acting, self.network))
         rows = self.trainer.rows(self.settings.pairs)
 
         def draw() -> Batch:
-            first, far = steps[losses.draw_rows(chances, 2 * rows, self.noise)].chunk(2)
+            first, far = steps[losses.draw_rows(probs, 2 * rows, self.noise)].chunk(2)
             both, _ = grounded.states.pairs(first, _NEAR, self.noise)
             both[rows::2] = far[::2]
             slots = both + grounded.states.first

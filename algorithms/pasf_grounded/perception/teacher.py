@@ -88,7 +88,7 @@ class HandTeacher(Part[PASFGroundedSettings]):
         for chunk in states.split(64):
             self.outputs[chunk] = self._read(chunk)
 
-    def unfold(self) -> None:
+    def fit_spectral_embedding(self) -> None:
         """Put the states' eigenmap in place of their labels of time, for `anchor` to teach."""
         states, (first, size) = self._states, self._sizes
         self.outputs[states.every(), first:] = eigenmap(states.cutouts, states.episodes(), size)

@@ -66,13 +66,13 @@ class ObjectFinder(Part[PASFGroundedSettings]):
         if ((labels == OBJECT).sum((1, 2)) >= 3).float().mean() < _LEAST_EVIDENCE:
             return
         self._fit_segmenter(cutouts[judged], labels)
-        masks = objects.solid(self.chances(every[judged]))
+        masks = objects.solid(self.probs(every[judged]))
         if not (count := objects.count_objects(masks, most)):
             return
         self.area = float(masks.sum((1, 2)).median())
         self.length = objects.usual_length(masks, count)
         described = torch.cat([self._describe(episode, count) for episode in episodes])
-        self.axis.copy_(objects.telling_axis(described))
+        self.axis.copy_(objects.principal_axis(described))
         places = objects.in_order(described, self.axis)
         resting = objects.resting(places.split([len(states) for states in episodes]))
         if resting and objects.loose(places[judged], hands[judged], numbers[judged]):
@@ -90,16 +90,16 @@ class ObjectFinder(Part[PASFGroundedSettings]):
         return ((self.places[states] - self.origin) / self.reach).flatten(-2)
 
     @torch.no_grad()
-    def chances(self, states: Tensor) -> Tensor:
-        """Return each pixel's chances of the segmenter's classes."""
+    def probs(self, states: Tensor) -> Tensor:
+        """Return each pixel's probabilities of the segmenter's classes."""
         return torch.cat([self.segmenter(self._cutouts(x)).softmax(1) for x in states.split(64)])
 
     def _cutouts(self, states: Tensor) -> Tensor:
         return self._states.cutouts[states, : self._size]
 
     def _describe(self, episode: Tensor, count: int) -> Tensor:
-        chances, cutouts = self.chances(episode), self._cutouts(episode)
-        return objects.describe(chances, cutouts, count, self.area, self.length)
+        probs, cutouts = self.probs(episode), self._cutouts(episode)
+        return objects.describe(probs, cutouts, count, self.area, self.length)
 
     def _fit_segmenter(self, cutouts: Tensor, labels: Tensor) -> None:
         weights = (labels.flatten().bincount(minlength=UNKNOWN)[:UNKNOWN] + 1.0).rsqrt()

@@ -23,9 +23,9 @@ _LEAST_MOTION = 1 / 48
 """Of half the picture's width: half a pixel, at the usual size."""
 
 
-def solid(chances: Tensor) -> Tensor:
-    """Return the objects' pixels less stray specks, given the classes' chances, [n, classes, …]."""
-    masks = (2 * chances[:, OBJECT] - 0.5).clamp(0, 1)
+def solid(probs: Tensor) -> Tensor:
+    """Return the objects' masks less stray specks, given class probabilities, [n, classes, …]."""
+    masks = (2 * probs[:, OBJECT] - 0.5).clamp(0, 1)
     around = functional.avg_pool2d(masks, 5, stride=1, padding=2)
     return masks * (around > 0.3 * around.amax((1, 2), keepdim=True))
 
@@ -77,7 +77,7 @@ def count_objects(masks: Tensor, most: int) -> int:
     return min(int((sizes >= least).sum(1).float().quantile(1 - _APART)), most)
 
 
-def describe(chances: Tensor, cutouts: Tensor, count: int, area: float, length: int) -> Tensor:
+def describe(probs: Tensor, cutouts: Tensor, count: int, area: float, length: int) -> Tensor:
     """Return each object's place in [−1, 1] and its colour, [steps, objects, 5], in any order.
 
     A frame takes after the one in its episode that shows most of the objects without contradicting
@@ -85,14 +85,14 @@ def describe(chances: Tensor, cutouts: Tensor, count: int, area: float, length: 
     So an object that the robot passes over seems to stay where it is.
 
     Args:
-        chances: One episode's, [steps, classes, size, size].
+        probs: One episode's, [steps, classes, size, size].
         cutouts: The same steps', [steps, size, size, 4].
         count: Of objects.
         area: The pixels that they usually cover. Far fewer are taken for stray ones.
         length: Their `usual_length`.
     """
-    masks = strongest(solid(chances), count, area, length).flatten(1)
-    bare = (chances[:, SCENERY] > 0.8).flatten(1).float()
+    masks = strongest(solid(probs), count, area, length).flatten(1)
+    bare = (probs[:, SCENERY] > 0.8).flatten(1).float()
     masks *= masks.sum(1, keepdim=True) >= _LEAST_SHOWN * area
     conflicts = masks @ bare.T
     shown = masks.sum(1)
@@ -100,7 +100,7 @@ def describe(chances: Tensor, cutouts: Tensor, count: int, area: float, length: 
     whole = shown.clamp(max=area) - 0.2 * (shown - area).clamp(min=0)
     scores = whole - _CONFLICT * (conflicts + conflicts.T) - 0.02 * (times - times[:, None]).abs()
 
-    side = chances.shape[-1]
+    side = probs.shape[-1]
     weights, pixels = masks.topk(side * side // 8)
     colours = cutouts[..., :3].flatten(1, 2).gather(1, pixels[..., None].expand(-1, -1, 3))
     places = cell_middles(side, masks.device)[pixels]
@@ -124,7 +124,7 @@ def _clusters(points: Tensor, weights: Tensor, count: int) -> Tensor:
     return centres
 
 
-def telling_axis(described: Tensor) -> Tensor:
+def principal_axis(described: Tensor) -> Tensor:
     """Return the direction of place and colour along which objects most clearly differ."""
     gaps = (described - described.mean(1, keepdim=True)).flatten(0, 1).nan_to_num()
     axis: Tensor = torch.linalg.eigh(gaps.T @ gaps).eigenvectors[:, -1]

@@ -17,7 +17,7 @@ _ALIKE = 40
 _COMPARED = 16
 _CLEAR = 25
 _CHANNELS = 12
-_LOOKS = 4
+_DOMAINS = 4
 _FEWEST_EPISODES = 5
 _FILLED = 0.6
 _LEAST_LEFT = 0.2
@@ -65,7 +65,7 @@ def uncovered(cutouts: Tensor, seen: Tensor, episodes: Tensor) -> Tensor:
     """Return those pixels of supposed objects that are scenery which an object has uncovered.
 
     The inside of a cupboard also stays when the hand leaves, and is missing in other episodes. But
-    an object's look wanders over the picture, while one frame can show this wherever it ever is.
+    an object's domain wanders over the picture, while one frame can show this wherever it ever is.
     If little else is seen, it is all that tells of the object, and none is returned.
 
     Args:
@@ -74,7 +74,7 @@ def uncovered(cutouts: Tensor, seen: Tensor, episodes: Tensor) -> Tensor:
         episodes: [states], equal within an episode.
     """
     found, left = torch.zeros_like(seen), seen.clone()
-    for _ in range(_LOOKS):
+    for _ in range(_DOMAINS):
         if not left.any():
             break
         looks = evenly(cutouts[left], 512).float()

@@ -1,4 +1,4 @@
-"""Cut the foreground out of one look's frames: the scenery is what stays still.
+"""Cut the foreground out of one domain's frames: the scenery is what stays still.
 
 A pixel's background is a colour that it often has, to within the noise. Where the robot or an
 object also rests for long, it is the one of those that is most like the scenery around it.

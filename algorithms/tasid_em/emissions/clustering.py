@@ -64,7 +64,7 @@ def cluster(observations: Tensor) -> Clusters | None:
 
 
 def _axes(sample: Tensor) -> Tensor:
-    """Return the leading components, and some random axes, on which rare looks differ too."""
+    """Return the leading components, and some random axes, on which rare appearances differ too."""
     features = sample.shape[1]
     if features <= _COMPONENTS + _RANDOM_AXES:
         return torch.eye(features, device=sample.device)

@@ -1,4 +1,4 @@
-"""Emissions as a table: observations are clustered into codes, and each state has their chances."""
+"""Emissions as a table: observations are clustered into codes, with p(code | state) for each."""
 
 from collections.abc import Callable
 from typing import Self
@@ -51,11 +51,11 @@ class Codebook(nn.Module):
         return self.log_chances[self.encode(features)]
 
 
-def code_chances(counts: Tensor) -> Tensor:
+def code_probs(counts: Tensor) -> Tensor:
     """Return P(code | state) from soft counts, [codes, states]. An unseen state may show any.
 
-    The shares are sharpened, since a state tends to have one look. Otherwise a state would borrow
-    its neighbour's code, to explain slips that are not uniform.
+    The shares are sharpened, since a state tends to have one appearance. Otherwise a state would
+    borrow its neighbour's code, to explain slips that are not uniform.
     """
     totals, weights = counts.sum(dim=0), counts * (1 + counts)
     sharpened = weights * (totals / weights.sum(dim=0).clamp(min=1e-12))
@@ -97,32 +97,32 @@ class _Coded:
         self._holds = (table == torch.arange(len(table), device=table.device)[:, None]).all(dim=1)
         self._holds &= data.ended == 0
 
-    def baum_welch(self, chances: Tensor, passes: int) -> tuple[Tensor, float]:
-        """Return the chances after so many passes, and the log-likelihood before the last."""
+    def baum_welch(self, probs: Tensor, passes: int) -> tuple[Tensor, float]:
+        """Return the probabilities after so many passes, and the log-likelihood before the last."""
         data, kinds = self._data, self._kinds
         shown = (self._codes + kinds * self._repeats).where(data.present > 0, 2 * kinds)
         rows = shown + (2 * kinds + 1) * (2 * data.terminated).long()
         endings = torch.linspace(0, 1, 3, device=rows.device)[:, None]
         for _ in range(passes):
-            repeated = chances.masked_fill(self._holds, 1)
-            table = torch.cat([chances, repeated, torch.ones_like(chances[:1])]).log()
+            repeated = probs.masked_fill(self._holds, 1)
+            table = torch.cat([probs, repeated, torch.ones_like(probs[:1])]).log()
             evidence = likelihoods(table, data.ended, endings).flatten(0, 1)[rows]
             beliefs = data.filter(evidence)
-            chances = self.m_step(data.smooth(beliefs))
+            probs = self.m_step(data.smooth(beliefs))
         foreseen = (beliefs.predicted * evidence).sum(dim=2).log() + table.amax(dim=1)[shown]
-        return chances, float((foreseen * data.present).sum())
+        return probs, float((foreseen * data.present).sum())
 
     def m_step(self, posteriors: Tensor) -> Tensor:
-        """Return `code_chances` under γ."""
+        """Return `code_probs` under γ."""
         counts = posteriors.new_zeros(2 * self._kinds, posteriors.shape[2])
         rows = (self._codes + self._kinds * self._repeats).flatten()
         new, repeated = counts.index_add_(0, rows, posteriors.flatten(0, 1)).chunk(2)
-        return code_chances(new + repeated * ~self._holds)
+        return code_probs(new + repeated * ~self._holds)
 
     def grown(self) -> Tensor:
         """Fit ever longer beginnings: near the start few states are likely, and settle first."""
-        chances, steps = self._data.start.new_ones(self._kinds, len(self._holds)), 1
+        probs, steps = self._data.start.new_ones(self._kinds, len(self._holds)), 1
         while (steps := steps + 1 + steps // 8) < len(self._codes):
             beginnings = _Coded(self._data.beginnings(steps), self._codes[:steps], self._kinds)
-            chances = beginnings.baum_welch(chances, 2)[0]
-        return chances
+            probs = beginnings.baum_welch(probs, 2)[0]
+        return probs

@@ -33,7 +33,7 @@ class SharedNetwork(nn.Module):
 
 
 class StepGaussians(nn.Module):
-    """An isotropic Gaussian for each step and state, for states that keep no one look."""
+    """An isotropic Gaussian for each step and state, for states that keep no one appearance."""
 
     means: Tensor
     variances: Tensor

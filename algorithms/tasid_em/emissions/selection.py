@@ -67,7 +67,7 @@ class Mended(NamedTuple):
     """The number of moves for which another successor may explain the episodes as well."""
 
 
-class Contest:
+class ModelSelection:
     """One iteration's fits.
 
     Args:

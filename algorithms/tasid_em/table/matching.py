@@ -1,7 +1,8 @@
 """Lay the graph of codes over the table, and find the moves that it cannot hold.
 
-EM can hide a wall: it gives every state behind it the look of the state before it. This search
-cannot, since it gives each code one state. What it finds is a proposal, as states may look alike.
+EM can hide a wall: it gives every state behind it the appearance of the state before it. This
+search cannot, since it gives each code one state. What it finds is a proposal, as states may look
+alike.
 """
 
 from collections import Counter, defaultdict, deque

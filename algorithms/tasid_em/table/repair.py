@@ -47,13 +47,15 @@ def contradictions(
     sureness, likeliest = posteriors.max(dim=2)
     states, sure = _array(likeliest), _array(sureness) > _SURE
     if codes is None:
-        looks, usual, shares = states, np.arange(len(data.start)), np.ones(len(data.start))
+        emissions, usual, shares = states, np.arange(len(data.start)), np.ones(len(data.start))
     else:
-        looks = _array(codes)
-        usual, shares = _usual_looks(states[sure], looks[sure], len(data.start))
+        emissions = _array(codes)
+        usual, shares = _usual_emissions(states[sure], emissions[sure], len(data.start))
 
     found: Edits = {}
-    for move, _, arrivals in _seldom_followed(data, posteriors, looks, usual, (1 - eta) * shares):
+    for move, _, arrivals in _seldom_followed(
+        data, posteriors, emissions, usual, (1 - eta) * shares
+    ):
         votes = likelihood[arrivals].sum(dim=0)
         # Of states that look alike, a wall is the likeliest explanation.
         votes[move.state] *= 1.001
@@ -72,11 +74,11 @@ def unconfirmed(data: Episodes, likelihood: Tensor, posteriors: Tensor, eta: flo
     evidence = likelihood * (posteriors.sum(dim=1, keepdim=True) >= 1)
     best, states = evidence.topk(min(2, len(data.start)), dim=2)
     clear = best[..., 0] > best[..., -1] * np.exp(_CONFIRMING)
-    looks, own = _array(states[..., 0].where(clear, -1)), np.arange(len(data.start))
+    emissions, own = _array(states[..., 0].where(clear, -1)), np.arange(len(data.start))
 
     found: Edits = {}
-    chances = np.full(len(own), 1 - eta)
-    for move, written, arrivals in _seldom_followed(data, posteriors, looks, own, chances):
+    probs = np.full(len(own), 1 - eta)
+    for move, written, arrivals in _seldom_followed(data, posteriors, emissions, own, probs):
         votes = evidence[arrivals].sum(dim=0)
         rival = int(votes.index_fill(0, states.new_tensor(written), 0).argmax())
         has_choice = (data.successors[move.step or 0, move.state] != written).any()
@@ -88,7 +90,7 @@ def unconfirmed(data: Episodes, likelihood: Tensor, posteriors: Tensor, eta: flo
 def unmatched(data: Episodes, posteriors: Tensor, codes: Tensor) -> Edits:
     """Return `matching.propose`'s edits, for a table that is the same at every step."""
     firsts = _array(posteriors[0].argmax(dim=1))
-    usual, _ = _usual_looks(firsts, _array(codes[0]), len(data.start))
+    usual, _ = _usual_emissions(firsts, _array(codes[0]), len(data.start))
     starts = {int(usual[state]): int(state) for state in np.unique(firsts)}
     proposed = matching.propose(
         matching.code_graph(data, codes), data.successors[0].tolist(), starts
@@ -135,16 +137,16 @@ def mended(simulator: Simulator, edits: Edits) -> Simulator:
 
 
 def _seldom_followed(
-    data: Episodes, posteriors: Tensor, looks: Indices, usual: Indices, chances: Values
+    data: Episodes, posteriors: Tensor, emissions: Indices, usual: Indices, probs: Values
 ) -> Iterator[tuple[Move, int, tuple[Indices, Indices]]]:
-    """Yield the moves that are too seldom followed by their successor's look, worst first.
+    """Yield the moves that are too seldom followed by their successor's appearance, worst first.
 
     Args:
         data: The episodes.
         posteriors: Their γ. Only steps from a state that it is sure of count.
-        looks: Of each observation, [steps + 1, episodes].
-        usual: The look of each state.
-        chances: How often a move to each state should be followed by that look.
+        emissions: Of each observation, [steps + 1, episodes].
+        usual: The appearance of each state.
+        probs: How often a move to each state should be followed by that look.
 
     Yields:
         The move, its successor, and the steps and episodes of the observations that followed it.
@@ -159,8 +161,8 @@ def _seldom_followed(
     keys = np.stack([steps * (not stationary), sources, actions], axis=1)
     moves, firsts, groups = np.unique(keys, axis=0, return_index=True, return_inverse=True)
     tries = np.bincount(groups)
-    followed = np.bincount(groups, looks[steps + 1, episodes] == usual[wanted]) / tries
-    promised = _MARGIN * chances[wanted[firsts]]
+    followed = np.bincount(groups, emissions[steps + 1, episodes] == usual[wanted]) / tries
+    promised = _MARGIN * probs[wanted[firsts]]
     surprises = tries * _divergence(np.minimum(followed, promised), promised)
 
     for group in np.argsort(-surprises):
@@ -171,9 +173,9 @@ def _seldom_followed(
         yield move, int(wanted[firsts[group]]), (steps[rows] + 1, episodes[rows])
 
 
-def _usual_looks(states: Indices, looks: Indices, count: int) -> tuple[Indices, np.ndarray]:
-    """Return each state's commonest look, and that look's share: 0 for a state never seen."""
-    pairs, seen = np.unique(np.stack([states, looks]), axis=1, return_counts=True)
+def _usual_emissions(states: Indices, emissions: Indices, count: int) -> tuple[Indices, np.ndarray]:
+    """Return each state's commonest appearance, and that look's share: 0 for a state never seen."""
+    pairs, seen = np.unique(np.stack([states, emissions]), axis=1, return_counts=True)
     usual, most = np.full(count, -1), np.zeros(count)
     order = np.argsort(seen, kind="stable")
     usual[pairs[0, order]], most[pairs[0, order]] = pairs[1, order], seen[order]

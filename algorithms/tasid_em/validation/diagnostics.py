@@ -97,11 +97,11 @@ def trust(lost: float, value: float, stake: float) -> float:
 def _slips(data: Episodes, beliefs: Beliefs, posteriors: Tensor) -> tuple[Tensor, Tensor]:
     """Return the expected number of steps that went astray, and Σ u."""
     slips = exposure = data.present.new_zeros(())
-    for step, (asked, chances) in enumerate(zip(data.asked(), data.chances, strict=True)):
+    for step, (asked, probs) in enumerate(zip(data.asked(), data.probs, strict=True)):
         table = data.successors[step].T
         # By requested action and state: the share of all actions with the same successor.
         alike = (table[:, None] == table).float().mean(dim=1)[asked]
-        eta = chances.amin(dim=1, keepdim=True) * len(table)
+        eta = probs.amin(dim=1, keepdim=True) * len(table)
         ratios = (posteriors[step + 1] / beliefs.predicted[step + 1]).gather(1, table[asked])
         followed = beliefs.filtered[step] * (1 - eta * (1 - alike)) * ratios
         slips = slips + data.present[step + 1].sum() - followed.sum()

@@ -76,8 +76,8 @@ class SimulatedEvaluation:
             lost += self._losses[step, states, asked].sum()
             states = simulator.successors[step, states, perturb(prior, step, states, asked, rng)]
             ended += simulator.ended[states].sum()
-            chances = carried_out(chosen, simulator.actions, prior.eta)
-            belief = predict(belief, data.successors[step].flatten(), chances)
+            probs = carried_out(chosen, simulator.actions, prior.eta)
+            belief = predict(belief, data.successors[step].flatten(), probs)
         return float(lost / count), float(ended / count)
 
 
@@ -86,8 +86,8 @@ def resampled(
 ) -> Evidence:
     """Draw held-out observations that were ascribed to the state. One with none gives no evidence.
 
-    They come from the same step if possible, unless the model is `timeless`. Where looks are not
-    `constant` from step to step, they come from no other.
+    They come from the same step if possible, unless the model is `timeless`. Where appearances are
+    not `constant` from step to step, they come from no other.
     """
     # Unsquared, the faint doubts about a common state would outweigh a rare one's examples.
     squares = posteriors.square().cpu().numpy()

@@ -87,7 +87,7 @@ class Robot(gymnasium.Wrapper[Any, Any, Any, Any]):
 
 
 class RobotTask(GymnasiumGoalTask):
-    """A user's environment, of which there is one instance in one look."""
+    """A user's environment, of which there is one instance in one domain."""
 
     def __init__(self, settings: GoalEnvMaker) -> None:
         splits = {split: getattr(settings.domains, split) for split in SPLITS}
@@ -106,7 +106,7 @@ class RobotTask(GymnasiumGoalTask):
         task_spec, remembers = super()._facts_of(env), env.get_wrapper_attr("remembers")
         if (remembers or self._own.goal_images) and len(self._entries) > 1:
             raise InputError(
-                "env.domains: earlier frames and photographs are goals for one look alone. Leave "
+                "env.domains: earlier frames and photographs are goals for one domain alone. Leave "
                 "the other domains out, or return a goal image as 'desired_goal'."
             )
         findings = (*task_spec.findings, _PIXELS)

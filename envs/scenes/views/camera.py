@@ -1,7 +1,7 @@
-"""Draw a scene in any look. One model and one OpenGL context serve all instances in a process.
+"""Draw a scene in any domain. One model and one OpenGL context serve all instances in a process.
 
 A compiled model takes no new textures. So the scenery is drawn in plain grey, which gives its
-shading, and each of its pixels is then multiplied by the look's texture at that point in space.
+shading, and each of its pixels is then multiplied by the domain's texture at that point in space.
 """
 
 import copy
@@ -21,7 +21,7 @@ from blockrl.envs.rendering.canvas import Canvas, coarsen
 from blockrl.envs.rendering.lights import relight
 from blockrl.envs.scenes.settings import OVERVIEW, View
 from blockrl.envs.scenes.simulation import Pose, Vector, place, trees
-from blockrl.envs.scenes.views.domains import SceneLook
+from blockrl.envs.scenes.views.domains import SceneAppearance
 from blockrl.envs.scenes.views.framing import FIELD_OF_VIEW
 from blockrl.envs.scenes.views.meshes import decimate
 
@@ -40,7 +40,7 @@ _PER_INSTANCE = ("geom_size", "site_size", "site_rgba")
 
 @dataclass(frozen=True)
 class _Scenery:
-    """What stands still, as one camera sees it in one look."""
+    """What stands still, as one camera sees it in one domain."""
 
     nearness: NDArray[np.float32]
     paint: NDArray[np.float32]
@@ -101,22 +101,22 @@ class SceneCamera:
         self._colours = model.geom_rgba
         return data
 
-    def draw(self, camera: str, look: SceneLook, time: int) -> Frames:
+    def draw(self, camera: str, appearance: SceneAppearance, time: int) -> Frames:
         """Return what a camera sees of the staged pose. A moving background is at `time`."""
         model, scene, view = self._model, self._canvas.scene, self._view(camera)
         model.geom_rgba[:], model.geom_matid[:] = self._colours, self._materials
-        scene.flags[_SKY_FLAGS] = look.background is None
-        if look.background is not None:
+        scene.flags[_SKY_FLAGS] = appearance.background is None
+        if appearance.background is not None:
             model.geom_rgba[self._still, :3], model.geom_matid[self._still] = _GREY, -1
         self._canvas.update(self._data, view, _ALL)
-        relight(scene, look.light, _turning(look.turn))
+        relight(scene, appearance.light, _turning(appearance.turn))
         pixels, nearness = self._canvas.render()
-        if look.background is not None:
-            scenery = self._scenery(view, look)
+        if appearance.background is not None:
+            scenery = self._scenery(view, appearance)
             behind = (nearness <= scenery.nearness)[..., None]
             painted = np.minimum(np.minimum(pixels, _BRIGHTEST) * scenery.paint, 255)
             np.copyto(pixels, painted, "unsafe", where=behind)
-            backdrops = background(look.background, self._side)
+            backdrops = background(appearance.background, self._side)
             backdrop = backdrops[time % len(backdrops), ::-1]
             np.copyto(pixels, backdrop, where=behind & scenery.open[..., None])
         return resize(np.ascontiguousarray(pixels[::-1]), self._size)
@@ -139,20 +139,20 @@ class SceneCamera:
         view.type, view.fixedcamid = mujoco.mjtCamera.mjCAMERA_FIXED, self._model.camera(camera).id
         return view
 
-    def _scenery(self, view: mujoco.MjvCamera, look: SceneLook) -> _Scenery:
+    def _scenery(self, view: mujoco.MjvCamera, appearance: SceneAppearance) -> _Scenery:
         """Return the scenery from where the last frame was drawn. A fixed camera's is kept."""
         eye, data, still = self._canvas.scene.camera[0], self._data, self._still
         placed = (data.geom_xpos[still], data.geom_xmat[still], self._model.geom_size[still])
-        key = (look, *(part.tobytes() for part in (eye.pos, eye.forward, eye.up, *placed)))
+        key = (appearance, *(part.tobytes() for part in (eye.pos, eye.forward, eye.up, *placed)))
         if key not in self._sceneries:
             self._canvas.update(data, view, _STATIC)
-            self._sceneries[key] = self._paint(look)
+            self._sceneries[key] = self._paint(appearance)
             if len(self._sceneries) > _REMEMBERED:
                 self._sceneries.popitem(last=False)
         self._sceneries.move_to_end(key)
         return self._sceneries[key]
 
-    def _paint(self, look: SceneLook) -> _Scenery:
+    def _paint(self, appearance: SceneAppearance) -> _Scenery:
         geoms, nearness = self._segment(mujoco.mjtObj.mjOBJ_GEOM)
         surfaces = self._surfaces[geoms]
         on_table = (surfaces == self._table) & (surfaces >= 0)
@@ -160,10 +160,12 @@ class SceneCamera:
         x, y, z = np.moveaxis(self._places(nearness) - self._overview.lookat, -1, 0)
         across = 0.5 + np.stack([x + 0.7 * z, -y + 0.7 * z]) / self._width
         column, row = ((1 - np.abs(across % 2 - 1)) * (TEXTURE_SIZE - 1)).round().astype(int)
-        textures = np.stack([texture(source) for source in (*look.others, look.table or "oak")])
-        chosen = np.where(on_table, -1, surfaces % len(look.others))
+        textures = np.stack(
+            [texture(source) for source in (*appearance.others, appearance.table or "oak")]
+        )
+        chosen = np.where(on_table, -1, surfaces % len(appearance.others))
         paint = textures[chosen, row, column] / np.float32(255 * _GREY)
-        covered = on_table & (look.table is not None)
+        covered = on_table & (appearance.table is not None)
         return _Scenery(nearness, paint, self._floor[geoms] & ~covered)
 
     def _segment(self, kind: Any) -> tuple[NDArray[np.int64], NDArray[np.float32]]:

@@ -1,4 +1,4 @@
-"""The looks of a scene: what covers its scenery, and how it is lit. No picture is in two splits."""
+"""A scene's domains: what covers its scenery, and how it is lit. No picture is in two splits."""
 
 import dataclasses
 from dataclasses import dataclass
@@ -6,13 +6,13 @@ from typing import Any
 
 from blockrl.envs.common.errors import InputError
 from blockrl.envs.domains.pixels import Source
-from blockrl.envs.domains.settings import read_look
+from blockrl.envs.domains.settings import read_appearance
 
 Colour = tuple[float, float, float]
 
 
 @dataclass(frozen=True)
-class SceneLook:
+class SceneAppearance:
     """All that differs between a scene's domains. What moves keeps its own paint."""
 
     background: Source | None = None
@@ -27,32 +27,40 @@ class SceneLook:
     """Degrees by which every light is turned, about the x and the y axis."""
 
 
-LOOKS = {
-    "train/0": SceneLook("cyan", "oak", ("marble", "slate")),
-    "train/1": SceneLook("yellow", "slate", ("oak", "marble")),
-    "train/2": SceneLook("magenta", "marble", ("slate", "oak")),
-    "validation/0": SceneLook("tissue", "cork", ("denim",), (0.9, 0.85, 0.8), (10, -10)),
-    "validation/1": SceneLook("moving rocket", "denim", ("cork",), (1.05, 1.1, 1.15), (-10, 10)),
-    "test/0": SceneLook(),
-    "test/1": SceneLook("astronaut", "gravel", ("walnut", "tiles"), (1.15, 1.1, 1.0), (15, 0)),
-    "test/2": SceneLook("cat", "grass", ("tiles", "brick"), (0.85, 0.85, 0.85), (0, 15)),
-    "test/3": SceneLook("moving galaxies", "brick", ("gravel", "grass"), (0.8, 0.9, 1.0), (-15, 0)),
-    "test/4": SceneLook("moving coffee", "walnut", ("brick", "gravel"), (1.1, 1.1, 1.1), (0, -15)),
+DOMAINS = {
+    "train/0": SceneAppearance("cyan", "oak", ("marble", "slate")),
+    "train/1": SceneAppearance("yellow", "slate", ("oak", "marble")),
+    "train/2": SceneAppearance("magenta", "marble", ("slate", "oak")),
+    "validation/0": SceneAppearance("tissue", "cork", ("denim",), (0.9, 0.85, 0.8), (10, -10)),
+    "validation/1": SceneAppearance(
+        "moving rocket", "denim", ("cork",), (1.05, 1.1, 1.15), (-10, 10)
+    ),
+    "test/0": SceneAppearance(),
+    "test/1": SceneAppearance(
+        "astronaut", "gravel", ("walnut", "tiles"), (1.15, 1.1, 1.0), (15, 0)
+    ),
+    "test/2": SceneAppearance("cat", "grass", ("tiles", "brick"), (0.85, 0.85, 0.85), (0, 15)),
+    "test/3": SceneAppearance(
+        "moving galaxies", "brick", ("gravel", "grass"), (0.8, 0.9, 1.0), (-15, 0)
+    ),
+    "test/4": SceneAppearance(
+        "moving coffee", "walnut", ("brick", "gravel"), (1.1, 1.1, 1.1), (0, -15)
+    ),
 }
 
 
-def look_of(domain: Any) -> SceneLook:
-    """Return the look that a domain's entry stands for."""
-    entry = read_look(domain)
+def appearance_of(domain: Any) -> SceneAppearance:
+    """Return the domain that a domain's entry stands for."""
+    entry = read_appearance(domain)
     if not isinstance(entry, str):
-        first = LOOKS["train/0"]
+        first = DOMAINS["train/0"]
         table = entry.table or (None if entry.background else first.table)
         return dataclasses.replace(
             first, background=entry.background or first.background, table=table
         )
-    if entry not in LOOKS:
+    if entry not in DOMAINS:
         raise InputError(
-            f"There is no look {entry!r}. Choose from {', '.join(LOOKS)}, or give your own as "
+            f"There is no domain {entry!r}. Choose from {', '.join(DOMAINS)}, or give your own as "
             "{background: FILE_OR_FOLDER, table: FILE}."
         )
-    return LOOKS[entry]
+    return DOMAINS[entry]

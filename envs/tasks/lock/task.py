@@ -32,7 +32,7 @@ class LockSettings(TabularSettings):
     distractors: int = Field(0, ge=0, le=1000)
     """Bits added to every observation, each a new fair coin."""
     shuffle_codes: bool = False
-    """Give the states new codes at every level, so that no state keeps one look."""
+    """Give the states new codes at every level, so that no state keeps one appearance."""
 
     def build(self) -> "LockTask":
         """Return the task."""

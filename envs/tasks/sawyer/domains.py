@@ -7,7 +7,7 @@ from blockrl.envs.goal.contract import Split
 
 
 @dataclass(frozen=True)
-class Look:
+class Appearance:
     """All that differs between domains. A background named `moving X` pans across X."""
 
     background: Source = "grey"
@@ -16,47 +16,47 @@ class Look:
     """Covers Door's box and door."""
 
 
-def _named(**splits: list[Look]) -> dict[str, Look]:
+def _named(**splits: list[Appearance]) -> dict[str, Appearance]:
     return {
-        f"{split}/{index}": look
-        for split, looks in splits.items()
-        for index, look in enumerate(looks)
+        f"{split}/{index}": appearance
+        for split, appearances in splits.items()
+        for index, appearance in enumerate(appearances)
     }
 
 
-def names_in(looks: dict[str, Look], split: Split) -> list[str]:
+def names_in(appearances: dict[str, Appearance], split: Split) -> list[str]:
     """Return the names of one split's domains."""
-    return [name for name in looks if name.startswith(f"{split}/")]
+    return [name for name in appearances if name.startswith(f"{split}/")]
 
 
 _TRAIN = [
-    Look("cyan", "oak", "marble"),
-    Look("yellow", "slate", "oak"),
-    Look("magenta", "marble", "slate"),
+    Appearance("cyan", "oak", "marble"),
+    Appearance("yellow", "slate", "oak"),
+    Appearance("magenta", "marble", "slate"),
 ]
-_VALIDATION = [Look("tissue", "cork", "denim"), Look("moving rocket", "denim", "cork")]
+_VALIDATION = [Appearance("tissue", "cork", "denim"), Appearance("moving rocket", "denim", "cork")]
 _PHOTOS = [
-    Look("astronaut", "gravel", "walnut"),
-    Look("cat", "grass", "tiles"),
-    Look("coffee", "tiles", "gravel"),
-    Look("cameraman", "brick", "grass"),
+    Appearance("astronaut", "gravel", "walnut"),
+    Appearance("cat", "grass", "tiles"),
+    Appearance("coffee", "tiles", "gravel"),
+    Appearance("cameraman", "brick", "grass"),
 ]
 _VIDEOS = [
-    Look("moving galaxies", "walnut", "tiles"),
-    Look("moving retina", "gravel", "grass"),
-    Look("moving coins", "grass", "brick"),
-    Look("moving coffee", "brick", "gravel"),
+    Appearance("moving galaxies", "walnut", "tiles"),
+    Appearance("moving retina", "gravel", "grass"),
+    Appearance("moving coins", "grass", "brick"),
+    Appearance("moving coffee", "brick", "gravel"),
 ]
 
 REACH = _named(train=_TRAIN, validation=_VALIDATION, test=_PHOTOS + _VIDEOS)
 DOOR = _named(train=_TRAIN, validation=_VALIDATION, test=_PHOTOS[:3] + _VIDEOS[:3])
 PUSH = _named(
-    train=[Look(table=look.table) for look in _TRAIN],
-    validation=[Look(table=look.table) for look in _VALIDATION],
-    test=[Look(table=table) for table in ("gravel", "grass", "tiles", "brick", "walnut")],
+    train=[Appearance(table=appearance.table) for appearance in _TRAIN],
+    validation=[Appearance(table=appearance.table) for appearance in _VALIDATION],
+    test=[Appearance(table=table) for table in ("gravel", "grass", "tiles", "brick", "walnut")],
 )
 PICKUP = _named(
-    train=[Look(look.background) for look in _TRAIN],
-    validation=[Look(look.background) for look in _VALIDATION],
-    test=[Look(look.background) for look in _PHOTOS[:3]],
+    train=[Appearance(appearance.background) for appearance in _TRAIN],
+    validation=[Appearance(appearance.background) for appearance in _VALIDATION],
+    test=[Appearance(appearance.background) for appearance in _PHOTOS[:3]],
 )

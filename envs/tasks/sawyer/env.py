@@ -12,7 +12,7 @@ from blockrl.envs.common.errors import InputError
 from blockrl.envs.common.loading import load
 from blockrl.envs.common.validation import validate
 from blockrl.envs.domains.pixels import background, texture
-from blockrl.envs.domains.settings import OwnLook
+from blockrl.envs.domains.settings import OwnAppearance
 from blockrl.envs.goal.contract import Frames
 from blockrl.envs.goal.layout import DEFAULT_SIZE
 from blockrl.envs.tasks.sawyer.physics import Physics, clip
@@ -27,7 +27,7 @@ _JOINTS = 7
 
 
 class SawyerEnv(gymnasium.Env[Observation, NDArray[np.float32]]):
-    """An arm, a goal image and a look. The reward is minus the true distance to the goal.
+    """An arm, a goal image and a domain. The reward is minus the true distance to the goal.
 
     `info` holds `distance`, `state`, and the two points that the distance compares: `achieved`
     and `desired`. An episode depends on its seed, its domain and its actions, and nothing else.
@@ -50,7 +50,7 @@ class SawyerEnv(gymnasium.Env[Observation, NDArray[np.float32]]):
 
     def __init__(
         self,
-        domain: str | Mapping[str, Any] | OwnLook = "train/0",
+        domain: str | Mapping[str, Any] | OwnAppearance = "train/0",
         horizon: int | None = None,
         pixels: bool = True,
         render_mode: str | None = None,
@@ -69,10 +69,10 @@ class SawyerEnv(gymnasium.Env[Observation, NDArray[np.float32]]):
             physics = load("blockrl.envs.tasks.sawyer.paper:PHYSICS")[physics]
         self.physics: Physics = physics()
         self._pixels = pixels
-        look = self.settings_class.look(domain)
+        appearance = self.settings_class.appearance(domain)
         self._webcam = Webcam(str(domain)) if webcam else None
-        self._backdrops = background(look.background, self._size)
-        self._textures = {"table": texture(look.table), "box": texture(look.box)}
+        self._backdrops = background(appearance.background, self._size)
+        self._textures = {"table": texture(appearance.table), "box": texture(appearance.box)}
         self._steps = self._first_backdrop = 0
         self.action_space = spaces.Box(-1, 1, (self.physics.action_size,), np.float32)
         self.observation_space = self._observation_space()

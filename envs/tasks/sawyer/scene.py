@@ -1,4 +1,4 @@
-"""Compile a task's MuJoCo model, and render it in a look."""
+"""Compile a task's MuJoCo model, and render it in a domain."""
 
 import copy
 import dataclasses

@@ -10,39 +10,39 @@ from pydantic import Field, ValidationInfo, field_validator, model_validator
 from blockrl.envs.common.errors import InputError
 from blockrl.envs.common.loading import load
 from blockrl.envs.common.settings import Settings
-from blockrl.envs.domains.settings import OwnLook, check_pictures, read_look
+from blockrl.envs.domains.settings import OwnAppearance, check_pictures, read_appearance
 from blockrl.envs.goal.contract import SPLITS
 from blockrl.envs.goal.settings import GoalEnvSettings, Horizon, as_list
 from blockrl.envs.goal.task import GymnasiumGoalTask
 from blockrl.envs.registry import ENVIRONMENTS
 from blockrl.envs.rendering.backend import choose_backend
 from blockrl.envs.tasks.sawyer import domains
-from blockrl.envs.tasks.sawyer.domains import Look
+from blockrl.envs.tasks.sawyer.domains import Appearance
 
 
 class SawyerDomains(Settings):
     """Each entry is a name such as `train/0`, or `{background: FILE_OR_FOLDER, table: FILE}`."""
 
-    train: list[str | OwnLook] = Field(min_length=1)
+    train: list[str | OwnAppearance] = Field(min_length=1)
     """The domains to learn in: names such as train/0, or {background: PATH, table: FILE}."""
-    validation: list[str | OwnLook]
+    validation: list[str | OwnAppearance]
     """The domains to tune on."""
-    test: list[str | OwnLook]
+    test: list[str | OwnAppearance]
     """The domains to report on."""
 
     @field_validator(*SPLITS, mode="before")
     @classmethod
-    def _entries(cls, values: Any) -> list[str | OwnLook]:
-        return [read_look(value) for value in as_list(values)]
+    def _entries(cls, values: Any) -> list[str | OwnAppearance]:
+        return [read_appearance(value) for value in as_list(values)]
 
 
 class SawyerSettings(GoalEnvSettings):
     """What the tasks share."""
 
-    looks: ClassVar[dict[str, Look]]
+    appearances: ClassVar[dict[str, Appearance]]
 
     domains: SawyerDomains
-    """The looks of each split. A split that is left out keeps the bundled ones."""
+    """The domains of each split. A split that is left out keeps the bundled ones."""
     webcam: bool = False
     """Give each domain a lamp of its own, and every frame sensor noise and JPEG's losses."""
     scene: Literal["paper"] | None = None
@@ -52,7 +52,7 @@ class SawyerSettings(GoalEnvSettings):
     @classmethod
     def _fill_splits(cls, values: Any) -> Any:
         if isinstance(values, Mapping) and isinstance(given := values.get("domains", {}), Mapping):
-            bundled = {split: domains.names_in(cls.looks, split) for split in SPLITS}
+            bundled = {split: domains.names_in(cls.appearances, split) for split in SPLITS}
             return {**values, "domains": {**bundled, **given}}
         return values
 
@@ -61,7 +61,7 @@ class SawyerSettings(GoalEnvSettings):
     def _known_names(cls, splits: SawyerDomains) -> SawyerDomains:
         for _, entries in splits:
             for entry in entries:
-                cls.look(entry)
+                cls.appearance(entry)
         return splits
 
     @field_validator("cameras", "proprio")
@@ -73,17 +73,17 @@ class SawyerSettings(GoalEnvSettings):
         return names
 
     @classmethod
-    def look(cls, domain: Any) -> Look:
+    def appearance(cls, domain: Any) -> Appearance:
         """Return the pictures that a domain's entry stands for."""
-        entry = read_look(domain)
-        if isinstance(entry, OwnLook):
-            return dataclasses.replace(cls.looks["train/0"], **entry.files())
-        if entry not in cls.looks:
+        entry = read_appearance(domain)
+        if isinstance(entry, OwnAppearance):
+            return dataclasses.replace(cls.appearances["train/0"], **entry.files())
+        if entry not in cls.appearances:
             raise InputError(
-                f"There is no domain {entry!r}. Choose from {', '.join(cls.looks)}, or give your "
-                "own as {background: FILE_OR_FOLDER, table: FILE}."
+                f"There is no domain {entry!r}. Choose from {', '.join(cls.appearances)}, or "
+                "give your own as {background: FILE_OR_FOLDER, table: FILE}."
             )
-        return cls.looks[entry]
+        return cls.appearances[entry]
 
     def anchored(self, folder: Path) -> Self:
         """Return a copy whose pictures' paths are made absolute, from `folder`."""
@@ -116,14 +116,14 @@ class SawyerSettings(GoalEnvSettings):
 class ReachSettings(SawyerSettings):
     """Bring a Sawyer arm's hand to the place in a goal image. Backgrounds and tables vary."""
 
-    looks = domains.REACH
+    appearances = domains.REACH
     name: str = "reach"
 
 
 class DoorSettings(SawyerSettings):
     """Hook a door open to the angle in a goal image. Backgrounds, tables and the box vary."""
 
-    looks = domains.DOOR
+    appearances = domains.DOOR
     name: str = "door"
     horizon: Horizon = 100
     """Steps an episode."""
@@ -132,14 +132,14 @@ class DoorSettings(SawyerSettings):
 class PushSettings(SawyerSettings):
     """Push a puck to the place in a goal image. Tables vary."""
 
-    looks = domains.PUSH
+    appearances = domains.PUSH
     name: str = "push"
 
 
 class PushTwoSettings(SawyerSettings):
     """Push two pucks of one colour to the places in a goal image. Tables vary."""
 
-    looks = domains.PUSH
+    appearances = domains.PUSH
     name: str = "push-two"
     scene: None = None
     """The paper has no such task."""
@@ -150,5 +150,5 @@ class PushTwoSettings(SawyerSettings):
 class PickupSettings(SawyerSettings):
     """Grasp a ball and carry it to the place in a goal image. Backgrounds vary."""
 
-    looks = domains.PICKUP
+    appearances = domains.PICKUP
     name: str = "pickup"

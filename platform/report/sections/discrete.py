@@ -173,8 +173,8 @@ def _draw_medians(axes: Axes, seeds: Seeds, never: float, colour: str, theirs: b
     dots = np.array([(x, value) for x, values in seeds.items() for value in values])
     axes.plot(dots[:, 0], dots[:, 1].clip(1, never), ".", color=colour, ms=3.5, alpha=0.4, mew=0)
     medians = np.clip([np.median(values) for values in seeds.values()], 1, never)
-    look: dict[str, Any] = {"ls": "--", "lw": 1, "mfc": "white"} if theirs else {}
-    return axes.plot(list(seeds), medians, marker="o", color=colour, **look)[0]
+    line_style: dict[str, Any] = {"ls": "--", "lw": 1, "mfc": "white"} if theirs else {}
+    return axes.plot(list(seeds), medians, marker="o", color=colour, **line_style)[0]
 
 
 def _return_against(key: str, title: str, family: list[Group]) -> Chart:
