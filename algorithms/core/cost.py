@@ -1,5 +1,6 @@
 """What a run will take. A method times a little of its work, and lists its iterations."""
 
+import math
 import time
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
@@ -27,14 +28,18 @@ class Work(NamedTuple):
     iterations: int = 1
 
 
-def total_work(iterations: Iterable[Work], stop: Stop) -> Work:
-    """Return the sum of the iterations, up to the one that spends the budget."""
+def total_work(first: Iterable[Work], stop: Stop, then: Work | None = None) -> Work:
+    """Return the sum of the `first` iterations, and `then` of like ones, to the budget's end."""
     total = Work(iterations=0)
-    for iteration in iterations:
+    for iteration in first:
         total = Work._make(a + b for a, b in zip(total, iteration, strict=True))
         if stop.share_spent(total._asdict()) >= 1:
-            break
-    return total
+            return total
+    if then is None:
+        return total
+    left = [(limit - getattr(total, name)) / getattr(then, name) for name, limit in stop if limit]
+    count = math.ceil(min(left, default=1))
+    return Work._make(a + count * b for a, b in zip(total, then, strict=True))
 
 
 def seconds_of(work: Callable[[], object]) -> float:

@@ -60,7 +60,7 @@ class PASFGroundedSettings(HindsightSettings):
     data: DataSettings | None = None
     """Recorded episodes to learn from. This is the spec's `data` section: set data.path."""
     pasted: Share = 0.85
-    """The part of the encoder's inputs that gets a random domain behind its foreground."""
+    """The part of the encoder's inputs that gets a random background behind its foreground."""
     severity: float = Field(1.0, ge=0, le=10)
     """How often those inputs are repainted, cluttered, warped and badly photographed."""
     metric: Literal["auto", "sums", "time"] = "auto"

@@ -1,6 +1,5 @@
 """PPO from start to score: pretraining in randomised domains, then training in the target."""
 
-import itertools
 import math
 from collections.abc import Iterator
 
@@ -69,16 +68,15 @@ def estimate(workers: PPOWorkers, stop: Stop) -> Cost:
     length = workers.progress.env_steps / workers.progress.episodes
     each = settings.iteration_episodes
     iteration = Work(each, each * length, (training + score) / count)
-    pretraining = [Work(seconds=iteration.seconds)] * math.ceil(
-        settings.pretraining_episodes / each
-    )
+    before = min(math.ceil(settings.pretraining_episodes / each), stop.iterations or math.inf)
+    pretraining = Work(seconds=before * iteration.seconds, iterations=int(before))
     preprocessor = Preprocessor(workers.task_spec.observation, settings.image_size)
     episode_bytes = (
         (simulator.horizon + 1) * math.prod(preprocessor.shape) * preprocessor.dtype.itemsize
     )
     actor_bytes = sum(weights.nbytes for weights in workers.snapshot().weights.values())
     return Cost(
-        seconds=total_work(itertools.chain(pretraining, itertools.repeat(iteration)), stop).seconds,
+        seconds=total_work([pretraining], stop, iteration).seconds,
         # The batch, its rows for the networks, and those for RND.
         buffer_bytes=3 * settings.batch_episodes * episode_bytes,
         # The weights and two moments of at most four networks.

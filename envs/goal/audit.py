@@ -104,7 +104,7 @@ def _visibility(task: GoalTask, replay: Rollout) -> Finding:
 def _splits(task_spec: GoalTaskSpec) -> list[Finding]:
     findings = []
     if len(task_spec.domains["train"]) < 2:
-        text = "There is one training domain, so nothing shows the learner which domains to ignore."
+        text = "There is one training domain, so nothing shows the learner what to ignore."
         findings.append(
             Finding("warning", text, "List two or more under env.domains.train.", hinders=False)
         )
@@ -171,8 +171,8 @@ def _alignment(replays: dict[str, Rollout]) -> list[Finding]:
             harmful = drift > _TOLERABLE and name.startswith("train/")
             text = f"The same seed and actions in {reference} and {name} give {_apart(drift)}."
             remedy = (
-                "Let a domain change looks only, and draw random domains from a generator of "
-                "their own, so that a seed gives one start and one goal everywhere."
+                "Let a domain change appearance only, and draw that from a generator of "
+                "its own, so that a seed gives one start and one goal everywhere."
             )
             findings.append(Finding("error" if harmful else "warning", text, remedy))
         elif (first.states is None or replay.states is None) and not _move_alike(first, replay):
@@ -191,7 +191,7 @@ def _views(replays: dict[str, Rollout]) -> Finding:
             return Finding(
                 "warning",
                 f"{name} and {other_name} look the same.",
-                "Give each domain its own domain, and check that its arguments reach the renderer.",
+                "Make each domain differ, and check that its arguments reach the renderer.",
                 hinders=False,
             )
     return Finding("ok", "Every domain looks different from every other.")

@@ -160,7 +160,7 @@ class GymnasiumGoalTask:
             if _spaces(own := self._facts_of(env)) != _spaces(self.task_spec):
                 raise InputError(
                     f"env.domains: {domain} has the spaces {own.spaces()}, but train/0 has "
-                    f"{self.task_spec.spaces()}. Domains may differ in domains only."
+                    f"{self.task_spec.spaces()}. Domains may differ in appearance only."
                 )
             stack.pop_all()
         return env

@@ -17,7 +17,7 @@ Entries = Annotated[list[dict[str, Any] | str], BeforeValidator(as_list)]
 
 
 class UserDomains(Settings):
-    """Keyword arguments on top of `kwargs`. For a scene: looks, by name or as your own pictures."""
+    """Keyword arguments on top of `kwargs`. For a scene: domains, by name or as your own pictures."""
 
     train: Entries = Field(default=[{}], min_length=1)
     """The domains to learn in."""
@@ -44,6 +44,6 @@ class GoalEnvMaker(GoalEnvSettings, UserEnvSettings):
         return connect(key, make) if self.one_robot and not self.scene else make()
 
     def make_first(self) -> Env:
-        """Return a new instance, in the first training domain. A scene has no domain of its own."""
+        """Return a new instance, in the first training domain. A scene's serves any domain."""
         first = self.domains.train[0]
         return self.make(None if self.scene or isinstance(first, str) else first)

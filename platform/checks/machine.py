@@ -21,7 +21,7 @@ from blockrl.envs.datasets.audit import logs_sheet
 from blockrl.envs.datasets.logs import Logs
 from blockrl.envs.goal.contact_sheet import contact_sheet
 from blockrl.envs.registry import env_settings_class
-from blockrl.platform.checks.preflight import inspect
+from blockrl.platform.checks.preflight import check_inputs, inspect
 from blockrl.platform.cluster.gpus import unused_gpu
 from blockrl.platform.cluster.jobs import lasting_folder
 from blockrl.platform.policies.origin import check_origin
@@ -47,8 +47,8 @@ def check_spec(spec: Spec, sheet: Path) -> Iterator[Finding]:
     """
     problem = spec.problem
     try:
-        problem.env.check()
-        problem.env.check_machine()
+        check_inputs(spec)
+        problem.env.check_machine()  # Even beside a cluster, it is this machine that plays now.
         env, findings = inspect(problem)
         with env.opened() as task:
             observations, actions = task.task_spec.spaces()
@@ -63,7 +63,7 @@ def check_spec(spec: Spec, sheet: Path) -> Iterator[Finding]:
                 )
             elif env.kind == "goal":
                 with suppress(InputError):  # The audit has met it too, and has said what it is.
-                    yield _save_sheet(contact_sheet(task), sheet, "Starts, goals and looks")
+                    yield _save_sheet(contact_sheet(task), sheet, "Starts and goals in each domain")
             estimate = find_algorithm(problem.algo.name).method().estimate
             if estimate is None:
                 yield Finding("skipped", "Time, memory and disk: the method has no estimate.")

@@ -32,7 +32,7 @@ def weights_by_rank(algorithm):
     return [answer.get() for answer in answers]
 
 
-@pytest.mark.parametrize("algo", ["tasid", "pasf"])
+@pytest.mark.parametrize("algo", ["tasid", pytest.param("pasf", marks=pytest.mark.exhaustive)])
 def test_remote_actors_give_the_same_weights_as_none(algo, tmp_path):
     env, settings = small(algo)
     remote = {"resources.runners": 2, "resources.learners": 1}
@@ -114,6 +114,7 @@ def test_plain_tune_finds_its_metric_in_every_result(tmp_path):
     assert table["scored_iteration"].tolist() == [1, 1, 3, 4]
 
 
+@pytest.mark.exhaustive
 def test_two_learners_learn_the_lock():
     algorithm = on_two_ranks(TASIDConfig().environment("lock", env_config={"horizon": 4}))
     try:

@@ -1,4 +1,4 @@
-"""Every private name of Ray's that blockrl uses. A test domains each of `NAMES` up."""
+"""Every private name of Ray's that blockrl uses. A test looks each of `NAMES` up."""
 
 import importlib
 import os

@@ -1,6 +1,5 @@
 """What a run will take, from a few seconds of its work on throwaway workers."""
 
-import itertools
 import math
 from collections.abc import Callable
 
@@ -76,5 +75,4 @@ class CostModel:
             episodes = plan.explored + plan.aligned * self._layout.domains
             return Work(episodes, plan.steps, iterations=iterations)
 
-        rounds = itertools.chain([work(self._warmup, 0)], itertools.repeat(work(self._epoch, 1)))
-        return max(total_work(rounds, stop).iterations, 1)
+        return max(total_work([work(self._warmup, 0)], stop, work(self._epoch, 1)).iterations, 1)

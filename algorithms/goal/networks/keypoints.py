@@ -20,12 +20,6 @@ def colour_bins(frames: Tensor) -> Tensor:
     return (red * _LEVELS + green) * _LEVELS + blue
 
 
-def bin_colours(device: torch.device) -> Tensor:
-    """Return the colour in the middle of each bin, in 0…1, [colours, 3]."""
-    levels = (torch.arange(_LEVELS, device=device) + 0.5) / _LEVELS
-    return torch.cartesian_prod(levels, levels, levels)
-
-
 class KeypointEncoder(Encoder):
     """Finds points in the picture, and reads the latents from where they are.
 
@@ -64,10 +58,6 @@ class KeypointEncoder(Encoder):
 
     def forward(self, frames: Tensor) -> Tensor:
         """Return the latents, [batch, latents]."""
-        return self.read(frames)[0]
-
-    def read(self, frames: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """Return the latents, the objects' maps, and the features, [images, cells, channels]."""
         frames = by_camera(frames)
         likely = self.palette[colour_bins(frames)]
         inputs = torch.cat([frames.float(), 255 * likely[..., None]], dim=-1)
@@ -78,10 +68,5 @@ class KeypointEncoder(Encoder):
             maps = maps.float().transpose(1, 2).unflatten(0, (-1, self.cameras))
             points = maps.softmax(-1) @ self.grid
             shared = 3 * points[:, :, :_KEYPOINTS].flatten(1)
-            own = self.scale(points[:, 0, _KEYPOINTS:]).flatten(1)
-            hand = self.direct(shared) + self.bent(shared)
-        return torch.cat([hand, own], dim=-1), maps[:, 0, _KEYPOINTS:], features
-
-    def scale(self, places: Tensor) -> Tensor:
-        """Return the objects' latents, given places across and down, [batch, objects, 2]."""
-        return (places - self.origins) * self.gains
+            own = (points[:, 0, _KEYPOINTS:] - self.origins) * self.gains
+            return torch.cat([self.direct(shared) + self.bent(shared), own.flatten(1)], dim=-1)

@@ -50,7 +50,7 @@ DOMAINS = {
 
 
 def appearance_of(domain: Any) -> SceneAppearance:
-    """Return the domain that a domain's entry stands for."""
+    """Return the appearance that a domain's entry stands for."""
     entry = read_appearance(domain)
     if not isinstance(entry, str):
         first = DOMAINS["train/0"]

@@ -14,7 +14,7 @@ from tests.runs import assert_as_if_unbroken, small, summary
 BLOCKRL = [sys.executable, "-m", "blockrl"]
 
 
-@pytest.mark.parametrize("algo", ["tasid", "pasf"])
+@pytest.mark.parametrize("algo", [pytest.param("tasid", marks=pytest.mark.exhaustive), "pasf"])
 def test_a_job_trains_and_its_run_outlives_the_working_directory(algo, cluster):
     env, settings = small(algo)
     overrides = [f"{key}={json.dumps(value)}" for key, value in settings.items()]

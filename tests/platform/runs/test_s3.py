@@ -282,6 +282,7 @@ def test_a_run_is_reopened_without_the_bulk_of_its_checkpoint_and_keeps_it(bucke
         assert (working_copy.path / chunk).read_bytes() == b"frames"
 
 
+@pytest.mark.exhaustive
 def test_a_search_is_extended_and_watched_on_s3(bucket, cli, tmp_path):
     search = ["algo.lr={low: 1e-4, high: 1e-2}", "sweep.search=optuna", "sweep.trials=4"]
     command = ["sweep", *words("ppo"), *search, "sweep.max_concurrent=1", "--out", "s3://runs/s"]

@@ -40,7 +40,7 @@ IMAGE = Box(0, 255, (HEIGHT, WIDTH, 3), np.uint8)
 
 @pytest.fixture
 def lerobot(tmp_path):
-    with tarfile.open(Path(__file__).parents[1] / "stored" / "lerobot.tar.xz") as archive:
+    with tarfile.open(Path(__file__).parents[2] / "stored" / "lerobot.tar.xz") as archive:
         archive.extractall(tmp_path)
     return tmp_path
 

@@ -19,7 +19,7 @@ from blockrl.platform.sweep.plan import plan_sweep
 from blockrl.platform.sweep.search import Study
 from tests.clusters import wait_for
 from tests.platform import saboteur
-from tests.platform.test_sweeps import ONE_AT_A_TIME, finished, stamps
+from tests.platform.sweep.test_sweeps import ONE_AT_A_TIME, finished, stamps
 from tests.report.synthetic import discrete_score, fill, goal_score, write_sweep
 from tests.runs import words
 
@@ -132,6 +132,7 @@ def test_a_killed_search_goes_on_as_an_unbroken_one_does(ray_cluster, cli, tmp_p
     assert cli("resume", out, "sweep.trials=7").status == 0 and len(finished(out)) == 14
 
 
+@pytest.mark.exhaustive
 def test_asha_stops_a_searchs_lagging_trials(ray_cluster, cli):
     search = [
         "algo.lr={low: 1e-7, high: 0.01, log: true}",

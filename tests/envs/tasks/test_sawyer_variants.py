@@ -7,8 +7,8 @@ from gymnasium.utils.env_checker import check_env
 
 from blockrl.envs.common.errors import InputError
 from tests.envs.sawyer_controllers import CONTROLLERS
-from tests.envs.test_sawyer_env import green, make
-from tests.envs.test_sawyer_physics import play
+from tests.envs.tasks.test_sawyer_env import green, make
+from tests.envs.tasks.test_sawyer_physics import play
 
 
 def test_either_puck_may_take_either_goal():

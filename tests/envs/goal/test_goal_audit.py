@@ -8,7 +8,7 @@ from blockrl.envs.tasks.sawyer.settings import ReachSettings
 from blockrl.envs.user_goal import UserGoalSettings
 from tests.envs.dot_world import dot_settings
 
-EXAMPLE = Path(__file__).parents[2] / "examples" / "goal_env"
+EXAMPLE = Path(__file__).parents[3] / "examples" / "goal_env"
 
 
 def faults(settings):

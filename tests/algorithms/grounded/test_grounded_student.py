@@ -10,11 +10,11 @@ from PIL import Image
 from blockrl.algorithms.core.plain import PlainRun
 from blockrl.algorithms.core.problem import resolve_problem
 from blockrl.algorithms.goal.networks.spatial_softmax import SpatialSoftmaxEncoder
-from blockrl.algorithms.goal.policy import GoalPolicy
 from blockrl.algorithms.pasf_grounded.augmentation.corruptions import moved_places
 from blockrl.platform.policies.export import export_onnx
+from blockrl.platform.runs.migrations.policies import with_idle_weights
 from tests.algorithms.goal_toys import LAYOUT, Slider, draw, toy_run
-from tests.algorithms.test_grounded import grounded
+from tests.algorithms.grounded.test_grounded import grounded
 from tests.envs.camera_rig import EVERYTHING, CameraRig, rig_env
 
 
@@ -72,7 +72,10 @@ def test_onnx_acts_as_it_does_with_several_cameras_of_an_odd_grid(tmp_path):
     layout = EVERYTHING | {"size": 18, "frames": 1}
     run = PlainRun(resolve_problem(algo, rig_env(None, **layout), preset="smoke"))
     run.step()
-    policy, (observation, _) = GoalPolicy.restore(run.workers.snapshot()), CameraRig().reset(seed=0)
+    policy, (observation, _) = (
+        run.method.policy.restore(run.workers.snapshot()),
+        CameraRig().reset(seed=0),
+    )
 
     names = export_onnx(policy, tmp_path / "policy.onnx").inputs
 
@@ -96,5 +99,5 @@ def test_an_object_whose_map_wavers_is_read_at_its_higher_peak(monkeypatch):
 
     torch.testing.assert_close(encoder(frames)[0, 1:], 2 * grid[cells[0]], atol=0.04, rtol=0)
     assert encoder(frames)[0, 0] == 1
-    encoder.load_state_dict(stored)
+    encoder.load_state_dict(with_idle_weights(stored))
     assert torch.equal(encoder(frames), means)

@@ -116,7 +116,13 @@ def test_a_private_ray_ends_with_its_driver(fault, tmp_path):
 
 
 @pytest.mark.parametrize("learners", [1, pytest.param(0, marks=pytest.mark.exhaustive)])
-@pytest.mark.parametrize("fault", ["sigterm to all", "sigterm to all, with episodes in hand"])
+@pytest.mark.parametrize(
+    "fault",
+    [
+        pytest.param("sigterm to all", marks=pytest.mark.exhaustive),
+        "sigterm to all, with episodes in hand",
+    ],
+)
 def test_sigterm_to_every_process_keeps_a_checkpoint(fault, learners, cli, tmp_path):
     out = tmp_path / "run"
     actors = {"resources.runners": 1, "resources.learners": learners, "checkpoint.every": "null"}

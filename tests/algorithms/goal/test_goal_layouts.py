@@ -7,7 +7,6 @@ import pytest
 from blockrl.algorithms.core.plain import PlainRun
 from blockrl.algorithms.core.problem import resolve_problem
 from blockrl.algorithms.goal.evaluation.scoring import scoring_seeds
-from blockrl.algorithms.goal.policy import GoalPolicy
 from blockrl.envs.common.errors import InputError
 from blockrl.platform.policies.export import export_onnx
 from tests.algorithms.goal_toys import METHODS
@@ -21,7 +20,7 @@ def finished(name, kwargs=None, **keys):
 
 
 def policy_of(run):
-    return GoalPolicy.restore(run.workers.snapshot(), None)
+    return run.method.policy.restore(run.workers.snapshot(), None)
 
 
 @pytest.fixture(scope="module")

@@ -23,7 +23,7 @@ from blockrl.platform.policies.export import export_onnx
 from tests.algorithms.blindfold import Blindfold
 from tests.envs.corridor import Corridor, corridor_section
 
-EXAMPLE = Path(__file__).parents[2] / "examples" / "discrete_target"
+EXAMPLE = Path(__file__).parents[3] / "examples" / "discrete_target"
 TWO_STARTS = {"name": "lock", "horizon": 3, "starts": 2}
 
 

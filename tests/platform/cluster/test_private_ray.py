@@ -6,7 +6,6 @@ import shutil
 import subprocess
 import sys
 import tempfile
-from pathlib import Path
 
 import pytest
 
@@ -47,7 +46,7 @@ def sealed(tmp_path):
         )
         with tempfile.TemporaryDirectory(prefix="rl", dir="/tmp") as home:
             env = {"PATH": os.environ["PATH"], "HOME": home, "TMPDIR": home, **variables}
-            watch = [sys.executable, Path(__file__).with_name("sealed.py"), "found.json"]
+            watch = [sys.executable, ROOT / "tests/platform/sealed.py", "found.json"]
             result = subprocess.run(
                 [*ISOLATED, *watch, sys.executable, *arguments],
                 env={**env, "PYTHONPATH": f"{ROOT}:{tmp_path}", "OMP_NUM_THREADS": "1"},

@@ -67,9 +67,9 @@ def watch_sampling(run, monkeypatch, change=lambda result: result):
     """Return the episodes that the environment sees while the run samples, and the results."""
     played, results, sample = [], [], run.workers.sample
 
-    def watched(requests):
+    def watched(requests, **options):
         monkeypatch.setattr(Ladder, "log", played)
-        new = [change(result) for result in sample(requests)]
+        new = [change(result) for result in sample(requests, **options)]
         monkeypatch.setattr(Ladder, "log", None)
         results.extend(new)
         return new

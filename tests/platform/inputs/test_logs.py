@@ -86,7 +86,7 @@ def test_logs_alone_give_a_run_that_others_start_from(cli, play, ray_cluster):
 
 
 def test_the_example_goes_from_recording_to_a_control_loop(cli, ray_cluster):
-    example = Path(__file__).parents[2] / "examples/one_robot"
+    example = Path(__file__).parents[3] / "examples/one_robot"
 
     assert cli("record", example / "spec.yaml", "--episodes", 2, "--out", "arm").status == 0
     assert cli("train", "pasf-grounded", "data.path=arm", *SMOKE, "--out", "run").status == 0

@@ -27,7 +27,7 @@ def verdict(algo, env, score, warnings=(), stop=None, **settings):
         ({"train": 0.02, "test": None}, True, None),
         ({"train": 0.02, "test": 0.25}, True, "does not carry over"),
         ({"train": 0.195, "test": 0.1}, False, "no better than doing nothing at 0.2"),
-        ({"train": 0.15, "test": 0.1, "random": 0.14}, False, "no better tha random play at 0.14"),
+        ({"train": 0.15, "test": 0.1, "random": 0.14}, False, "no better than random play at 0.14"),
         ({"train": 0.1, "standard_error": 0.06}, False, "noise of so few episodes"),
         ({"train": 0.1, "standard_error": 0.04}, True, None),
         ({"train": 0.1, "constant": 0.1}, False, "the best constant action"),

@@ -12,7 +12,7 @@ from blockrl.algorithms.pasf_grounded.segmentation.still_matte import StillMatte
 from blockrl.envs.goal.layout import ObservationLayout
 from blockrl.envs.goal.rollouts import Recording, play, replaying
 from tests.algorithms.goal_toys import HORIZON, Slider, toy_run
-from tests.algorithms.test_grounded import SMALL, share_of_do_nothing
+from tests.algorithms.grounded.test_grounded import SMALL, share_of_do_nothing
 
 
 @pytest.mark.parametrize(("noise", "flicker"), [(0, 0), (3, 0), (2, 0.2)])

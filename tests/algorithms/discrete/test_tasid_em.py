@@ -285,6 +285,7 @@ def test_it_estimates_eta_and_ends_by_itself(eta):
     assert run.workers.progress.warnings == []
 
 
+@pytest.mark.exhaustive
 def test_it_crosses_the_lava_when_half_its_actions_are_replaced():
     lava = {"name": "lava", "eta": 0.5}
     settings = problem(lava, eta="auto", emission="codebook", first_episodes=32, eval_episodes=100)

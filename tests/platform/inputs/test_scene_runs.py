@@ -31,6 +31,7 @@ def run(stored, tmp_path):
 
 def test_fetch_reach_trains_as_typed_and_keeps_its_camera(ray_cluster, cli, tmp_path):
     words = ["pasf-grounded", "gymnasium_robotics:FetchReach-v4", "preset=smoke"]
+    words += [f"env.domains.{split}=[{split}/0]" for split in ("validation", "test")]
 
     trained = cli("train", *words, "--out", "run")
     evaluated = cli("evaluate", "run", "--json")
@@ -44,6 +45,7 @@ def test_fetch_reach_trains_as_typed_and_keeps_its_camera(ray_cluster, cli, tmp_
     )
 
 
+@pytest.mark.exhaustive
 def test_a_scene_resumes_to_the_same_bytes_on_a_remote_runner(run, cli, tmp_path):
     shorter = ["stop.iterations=2", "resources.runners=1", "--out", "again"]
 

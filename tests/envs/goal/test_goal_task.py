@@ -130,7 +130,7 @@ def images(shape=(60, 96, 3), dtype=np.uint8, goal_shape=None, low=0):
         ("action_space", Box(-1, 1, (2, 2)), r"shape \(axes,\)"),
         ("action_space", Box(-np.inf, 1, (2,)), "unbounded"),
         ("action_space", Box(-3e38, 3e38, (2,)), "unbounded"),
-        ("action_space", Box(-1, 1, (2,)), "may differ in domains only"),
+        ("action_space", Box(-1, 1, (2,)), "may differ in appearance only"),
         ("observation_space", Box(0, 1, (4,)), "goal Dict"),
         ("observation_space", images((60, 96, 5)), "goal Dict"),
         ("observation_space", images(dtype=np.float32, low=-1), "what black and white are"),
