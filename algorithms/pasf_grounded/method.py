@@ -47,7 +47,7 @@ _TIMED = 20
 _NO_FOREGROUND = (
     "What moves looks nearly as different between the training domains as what it covers, so the "
     "robot cannot be told from its background. No background is replaced: the encoder learns from "
-    "the training domains' own scenery. Vary the scenery between domains, and keep the camera and the "
+    "the training domains' own. Vary the background between domains, and keep the camera and the "
     "robot's paint."
 )
 _NO_BACKGROUND = (

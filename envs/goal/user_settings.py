@@ -17,7 +17,7 @@ Entries = Annotated[list[dict[str, Any] | str], BeforeValidator(as_list)]
 
 
 class UserDomains(Settings):
-    """Keyword arguments on top of `kwargs`. For a scene: domains, by name or as your own pictures."""
+    """Keyword arguments on top of `kwargs`. For a scene: a domain's name, or your own pictures."""
 
     train: Entries = Field(default=[{}], min_length=1)
     """The domains to learn in."""

@@ -65,7 +65,7 @@ def uncovered(cutouts: Tensor, seen: Tensor, episodes: Tensor) -> Tensor:
     """Return those pixels of supposed objects that are scenery which an object has uncovered.
 
     The inside of a cupboard also stays when the hand leaves, and is missing in other episodes. But
-    an object's likeness wanders over the picture, while one frame can show this wherever it ever is.
+    an object's match wanders over the picture, while one frame can show this wherever it ever is.
     If little else is seen, it is all that tells of the object, and none is returned.
 
     Args:
