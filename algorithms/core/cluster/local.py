@@ -95,7 +95,7 @@ class _PrivateNode:
         return int(holder.getsockname()[1])
 
     def _wait_for(self: Any, process: str, port: str) -> None:
-        deadline, logs = time.monotonic() + _PATIENCE_S, Path(self.get_logs_dir_path())
+        deadline, logs = time.monotonic() + _PATIENCE_S, Path(self.get_session_dir_path(), "logs")
         while not _accepts(self._ports[port]):
             if process in dict(self.dead_processes()):
                 raise ChildProcessError(f"its {process} ended. {_last_errors(logs)}")

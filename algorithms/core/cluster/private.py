@@ -10,8 +10,9 @@ from unittest.mock import patch
 
 NAMES = (
     "ray._private.node:Node.dead_processes",
-    "ray._private.node:Node.get_logs_dir_path",
+    "ray._private.node:Node.get_session_dir_path",
     "ray._private.node:Node.kill_all_processes",
+    "ray._private.node:Node.node_id",
     "ray._private.node:Node.start_api_server",
     "ray._private.node:Node.start_gcs_server",
     "ray._private.node:Node.start_ray_processes",
