@@ -11,6 +11,7 @@ from pyarrow import fs
 from ray.rllib.core.columns import Columns
 from ray.rllib.core.rl_module.torch import TorchRLModule
 
+from blockrl.algorithms.core import hooks
 from blockrl.algorithms.core.policy import Policy, Snapshot
 from blockrl.algorithms.core.registry.methods import find_algorithm
 from blockrl.algorithms.core.updates.objective import Batch, Objective, weights_of
@@ -68,8 +69,11 @@ class PolicyModule(LossModule):
     def set_state(self, state: dict[str, Any]) -> None:
         """Take over a description and weights."""
         if state:
-            method = find_algorithm(self.model_config["method_name"]).method()
-            self.policy = method.policy.restore(Snapshot(**state), self.policy)
+            stored = self.model_config["method_name"], state["description"], state["weights"]
+            name, *parts = hooks.migrate_policy(*stored)
+            self.policy = (
+                find_algorithm(name).method().policy.restore(Snapshot(*parts), self.policy)
+            )
 
     def get_initial_state(self) -> dict[str, Any]:
         """Return the memory of one new episode."""

@@ -1,9 +1,10 @@
 """With the `paper` preset's buffers full, a learner stays under 4 GB, saving and loading too."""
 
 import gc
-import resource
+import re
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -34,7 +35,9 @@ def fill(run):
 
 
 def report(stage):
-    print(stage, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9)
+    # `ru_maxrss` would start at the peak of the process that started this one.
+    peak = re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1]
+    print(stage, int(peak) * 1024 / 1e9)
 
 
 def measure():
@@ -62,7 +65,7 @@ def measure():
 
 
 @pytest.mark.exhaustive
-@pytest.mark.skipif(sys.platform != "linux", reason="ru_maxrss has other units elsewhere")
+@pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")
 def test_full_buffers_fit_in_4_gb():
     command = [sys.executable, "-c", f"from {__name__} import measure; measure()"]
     output = subprocess.run(command, capture_output=True, text=True, check=True).stdout

@@ -11,6 +11,7 @@ import torch
 
 import blockrl
 from blockrl.algorithms.core.plain import PlainRun
+from blockrl.algorithms.core.rllib.module import PolicyModule
 from blockrl.algorithms.core.state.format import FORMAT
 from blockrl.platform.runs.checkpoints import read_state
 from blockrl.platform.runs.folder import RunFolder
@@ -112,3 +113,13 @@ def test_ppos_flat_state_goes_to_each_network_and_to_torchs_adam(sweep):
     assert trainer.novelty.fixed[-1].bias[-1] == old["novelty"]["fixed"][-1]
     assert trainer.novelty.predictor[0].weight[0, 0] == old["novelty"]["predictor"]["weights"][0]
     assert trainer.novelty.seen == old["novelty"]["seen"] > 0
+
+
+def test_rllibs_module_takes_a_stored_policy_as_its_checkpoints_hold_it(sweep):
+    run = runs_in(sweep)["pasf"]
+    description = json.loads((run / "policy/policy.json").read_text())["description"]
+    module = PolicyModule(model_config={"method_name": "pasf"})
+
+    module.set_state({"description": description, "weights": safetensors.numpy.load(weights(run))})
+
+    torch.testing.assert_close(module.policy.state_dict(), blockrl.load_policy(run).state_dict())
