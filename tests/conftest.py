@@ -1,3 +1,4 @@
+import functools
 import gc
 import os
 import runpy
@@ -46,17 +47,16 @@ def any_compiler(request, monkeypatch):
     """Let updates be compiled. By default, the graph that the compiler is given stands in."""
     import torch
 
-    from blockrl.algorithms.core.updates import building, compiler
+    from blockrl.algorithms.core.updates import compiler
 
-    steps = {}
-
-    def traced(body):
-        step = steps.get(repr(body)) or steps.setdefault(repr(body), building.Step(body))
-        if not body.stacked:
-            return lambda inputs: step(*inputs)
+    @functools.cache
+    def trial_by_trial(code):
         # Torch's eager kernels round by the size of a stack, and its compiled ones do not.
         trials = lambda inputs: zip(*(x.split(1) for x in inputs), strict=True)  # noqa: E731
-        return lambda inputs: [torch.cat([step(*trial)[0] for trial in trials(inputs)])]
+        return lambda inputs: [torch.cat([code(trial)[0] for trial in trials(inputs)])]
+
+    def traced(body):
+        return trial_by_trial(compiler.traced(body)) if body.stacked else compiler.traced(body)
 
     monkeypatch.delenv("TORCH_COMPILE_DISABLE")
     if request.param == "traced":

@@ -10,10 +10,10 @@ from blockrl.algorithms.core.collector import Collector
 from blockrl.algorithms.core.cost import Cost
 from blockrl.algorithms.core.policy import Policy
 from blockrl.algorithms.core.registry.plugins import require_subclass
-from blockrl.algorithms.core.settings import AlgoSettings, Stop
+from blockrl.algorithms.core.settings import MEMORY_REMEDY, AlgoSettings, Stop
 from blockrl.algorithms.core.streams import seed_of
 from blockrl.algorithms.core.trainer import Trainer
-from blockrl.algorithms.core.updates.devices import prepare_cuda
+from blockrl.algorithms.core.updates.devices import prepare_cuda, seeded
 from blockrl.algorithms.core.workers import Evaluator, Workers
 from blockrl.envs.common.errors import InputError
 
@@ -58,9 +58,12 @@ class Method:
         """Return a trainer whose first weights depend on the seed alone."""
         if device.type == "cuda":
             prepare_cuda()
-        with torch.random.fork_rng(devices=[]):
-            torch.default_generator.manual_seed(seed_of((seed, "weights")))
-            trainer = self.trainer(settings, task_spec, device)
+        try:
+            with seeded(device, seed_of((seed, "weights"))):
+                trainer = self.trainer(settings, task_spec, device)
+        except torch.OutOfMemoryError as error:
+            cause = ". ".join(str(error).split(". ")[:3])
+            raise InputError(f"The buffers do not fit: {cause}. {MEMORY_REMEDY}") from None
         if not isinstance(getattr(trainer, "policy", None), self.policy):
             raise InputError(f"The method's trainer sets no `policy`, a {self.policy.__name__}.")
         return trainer

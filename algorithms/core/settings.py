@@ -10,6 +10,9 @@ from pydantic import PositiveInt
 from blockrl.envs.common.settings import EnvSettings, Kind, Settings
 
 PresetName = Literal["smoke", "cpu", "paper"]
+GPU_STACK = 64
+"""The trials in one batched update on a GPU."""
+MEMORY_REMEDY = "Choose smaller buffers, smaller images, a smaller budget or a smaller preset."
 SHARED_GPU = (
     "{} learners ask for {:g} GPU each, but NCCL takes one rank a GPU. Give each learner a whole "
     "GPU, or use one learner."
@@ -53,6 +56,8 @@ class AlgoSettings(Settings):
     """The folder that holds a plug-in's module. Left out: the spec's, then the current one."""
     compile: bool | Literal["auto"] = "auto"
     """Compile updates with torch's compiler. `auto`: on a CPU, a loss that reaches 2,000 steps."""
+    cuda_graphs: bool = True
+    """With one learner on a GPU, replay each update as a CUDA graph."""
 
     @property
     def gains_from_gpu(self) -> bool:

@@ -18,6 +18,7 @@ from blockrl.algorithms.core.settings import AlgoSettings
 from blockrl.algorithms.core.state.stateful import Stateful
 from blockrl.algorithms.core.streams import Key, seed_of, stream
 from blockrl.algorithms.core.updates.arithmetic import Arithmetic, processor_of
+from blockrl.algorithms.core.updates.devices import seeded
 from blockrl.algorithms.core.updates.objective import POLICY, Batch, Objective, Terms
 from blockrl.algorithms.core.updates.updater import Updater
 from blockrl.envs.common.errors import InputError
@@ -82,11 +83,6 @@ class Trainer(Stateful, Generic[S, F]):
         super().__init__()
 
     @property
-    def graphed(self) -> bool:
-        """Whether updates are replayed as CUDA graphs."""
-        return False
-
-    @property
     def optimizers(self) -> dict[str, Optimizer]:
         """The newest optimiser of each loss, by its name."""
         return {name: optimizer for optimizer, name in self._names.items()}
@@ -107,7 +103,8 @@ class Trainer(Stateful, Generic[S, F]):
     def arithmetic(self) -> Arithmetic:
         """Return what decides this learner's rounding, beside the spec."""
         updater = self.updater
-        return Arithmetic(processor_of(self.device), updater.has_compiler, dict(updater.compiled))
+        outcomes = dict(updater.compiled), sorted(updater.graphs)
+        return Arithmetic(processor_of(self.device), updater.has_compiler, *outcomes)
 
     def adopt(self, state: dict[str, Any]) -> None:
         """Start from another run's weights."""
@@ -120,8 +117,7 @@ class Trainer(Stateful, Generic[S, F]):
             self.updater.forget()
         self.rng = stream(key)
         self.noise.manual_seed(seed_of((*key, "noise", self.rank)))
-        with torch.random.fork_rng(devices=[]):
-            torch.default_generator.manual_seed(seed_of((*key, "torch")))
+        with seeded(self.device, seed_of((*key, "torch"))):
             result = call.on([self, *self.parts])
         for metric, value in result.items() if isinstance(result, dict) else ():
             if str(metric).startswith("loss/") and not math.isfinite(value):
@@ -140,7 +136,6 @@ class Trainer(Stateful, Generic[S, F]):
         optimizer = torch.optim.Adam(
             [{"params": [w for w in group if w.requires_grad], "lr": lr} for group, lr in groups],
             fused=self.device.type != "meta",
-            capturable=self.graphed,
         )
         self.name_of(optimizer, name)
         return optimizer

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from blockrl.algorithms.core.collector import Episode
 from blockrl.algorithms.core.policy import Memory
+from blockrl.envs.common.tally import STEPS, TALLY
 from blockrl.envs.discrete.contract import DiscreteTask, Episodes, Flags, Indices, Outcome
 from blockrl.envs.discrete.observations import Preprocessor
 
@@ -51,6 +52,7 @@ def play(
         if not running.any():
             return
         outcome = episodes.step(actions)
+        TALLY.add(STEPS, int(running.sum()))
         yield Step(actions, outcome, running, memory)
         if not (running := ~(outcome.terminated | outcome.truncated)).any():
             return

@@ -193,12 +193,6 @@ class GoalTrainer(Trainer[Any, GoalTaskSpec]):
         """One for each role."""
         return self.controller, self.representation, self.augmentation, self.goals, self.reward
 
-    @property
-    def graphed(self) -> bool:
-        """Whether updates are replayed as CUDA graphs."""
-        alone = self.ranks == 1 and self.device.type == "cuda"
-        return bool(self.settings.cuda_graphs) and alone
-
     def store(self, *lists: Sequence[Arrays]) -> None:
         """Add batches of episodes. Each has a `domain` and `lengths`, and may be `aligned`."""
         batches = [part for listed in lists for batch in listed for part in by_length(batch)]

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
+from blockrl.envs.common.tally import STEPS, TALLY
 from blockrl.envs.goal.contract import Frames, GoalEpisodes, GoalTask
 from blockrl.envs.goal.layout import Vectors
 from blockrl.envs.goal.robot.connection import EpisodeLostError
@@ -139,6 +140,7 @@ def _play(episodes: GoalEpisodes, control: Controller, steps: int, kept: int) ->
         proprio.append(episodes.proprio)
         truths.append(last := episodes.truth())
         lengths += running
+        TALLY.add(STEPS, int(running.sum()))
         running &= ~np.logical_or(last.terminated, last.truncated)
         if not running.any():
             break

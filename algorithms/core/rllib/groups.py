@@ -6,7 +6,7 @@ to let go of an array that lies there. So answers come as bytes, which Ray copie
 
 import time
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
 import ray
@@ -20,6 +20,7 @@ from blockrl.algorithms.core.rllib.learner import MethodLearner
 from blockrl.algorithms.core.rllib.references import Reference
 from blockrl.algorithms.core.streams import Key
 from blockrl.algorithms.core.trainer import LearnerCall
+from blockrl.envs.common.tally import TALLY
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -104,15 +105,26 @@ class Learners:
         if self._group.is_local:
             local: R = next(iter(self._group.foreach_learner(call))).get()
             return local
-        work = partial(_learn, call=call)
-        results = sorted(
-            self._group.foreach_learner(work, remote_actor_ids=ranks), key=lambda r: r.actor_id
-        )
-        lost = [str(result.get()) for result in results if not result.ok]
-        if lost or len(results) < len(ranks):
-            raise LearnerLostError(f"A learner died. {' '.join(lost)}")
-        answers: list[R] = [_opened(result.get()) for result in results]
-        return answers[0]
+        waiting = [self._actors[rank].apply.remote(partial(_learn, call=call)) for rank in ranks]
+        first = waiting[0]
+        # If one rank fails, the others wait for it, so its error must not wait for them.
+        while waiting:
+            (done,), waiting = ray.wait(waiting)
+            try:
+                found = _opened(ray.get(done), counts=done == first)
+            except RayActorError as error:
+                raise LearnerLostError(f"A learner died. {error}") from None
+            if done == first:
+                answer: R = found
+        return answer
+
+    @cached_property
+    def _actors(self) -> list[Any]:
+        found = self._group.foreach_learner(lambda _: ray.get_runtime_context().current_actor)
+        alive = sorted((result for result in found if result.ok), key=lambda r: r.actor_id)
+        if len(alive) < len(self._group):
+            raise LearnerLostError("A learner died as it started.")
+        return [result.get() for result in alive]
 
 
 def _serve(
@@ -157,9 +169,14 @@ def _learn(learner: MethodLearner, call: Callable[[MethodLearner], Any]) -> byte
 
 
 def _sealed(work: Callable[[], Any], where: str) -> bytes:
-    answer: bytes = cloudpickle.dumps(guarded(work, where))
+    before = TALLY.counts.copy()
+    answer: bytes = cloudpickle.dumps((guarded(work, where), TALLY.counts - before))
     return answer
 
 
-def _opened(answer: bytes) -> Any:
-    return unwrap(cloudpickle.loads(answer))
+def _opened(answer: bytes, *, counts: bool = True) -> Any:
+    """Return what an actor's work returned. If it `counts`, add that work to this tally."""
+    result, done = cloudpickle.loads(answer)
+    for unit, count in done.items() if counts else ():
+        TALLY.add(unit, count)
+    return unwrap(result)

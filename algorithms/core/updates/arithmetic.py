@@ -19,6 +19,8 @@ class Arithmetic:
     """Whether it has a compiler."""
     compiled: dict[str, bool | str] = field(default_factory=dict)
     """For each loss that was to be compiled: True, or why it runs eagerly."""
+    graphed: list[str] = field(default_factory=list)
+    """The losses whose updates are replayed as CUDA graphs."""
 
     def change_from(self, earlier: "Arithmetic") -> str | None:
         """Return why a resumed run will round differently, if it will."""

@@ -58,6 +58,20 @@ def compiled(body: Body) -> Compiled:
     return _load(file)
 
 
+def traced(body: Body) -> Compiled:
+    """Return the body as torch's own kernels, one after another. It needs no compiler."""
+    from blockrl.algorithms.core.updates.building import Step  # It imports torch's tracers.
+
+    if (key := repr(body)) not in _traces:
+        try:
+            step = Step(body)
+        except Exception as error:
+            raise NotCompilableError(f"torch cannot trace it: {error}".partition("\n")[0]) from None
+        _traces[key] = lambda inputs: step(*inputs)
+    return _traces[key]
+
+
+_traces: dict[str, Compiled] = {}
 _refusals: dict[Path, str] = {}
 
 

@@ -2,7 +2,8 @@
 
 import importlib
 import os
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext, suppress
 
 import torch
 from torch.nn import functional
@@ -26,6 +27,20 @@ def prepare_cuda() -> None:
         # These kernels are compiled at their first use, which takes a C compiler and Python.h.
         for language in python_native.available_dsls:
             getattr(python_native, language).disable()
+
+
+@contextmanager
+def seeded(device: torch.device, seed: int) -> Iterator[None]:
+    """Seed torch's global generators, and make a GPU the current one, until the body ends."""
+    on_gpu = device.type == "cuda"
+    with (
+        torch.random.fork_rng(devices=[device] * on_gpu),
+        torch.cuda.device(device) if on_gpu else nullcontext(),
+    ):
+        torch.default_generator.manual_seed(seed)
+        if on_gpu:
+            torch.cuda.manual_seed(seed)
+        yield
 
 
 def native_bfloat16() -> bool:

@@ -1,15 +1,13 @@
-"""Run one update many times, without waiting for the device."""
+"""Settings of the CPU under which a loop of updates runs well."""
 
 import ctypes
 import functools
 import platform
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 
 import torch
-from torch import Generator
 
-_EAGER_STEPS = 3
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 
@@ -22,25 +20,6 @@ def tight_loop() -> Iterator[None]:
         yield
     finally:
         torch.set_flush_denormal(False)
-
-
-def repeat_as_cuda_graph(step: Callable[[], object], count: int, generator: Generator) -> None:
-    """Call `step` so many times, all but the first few as replays. It draws from `generator`."""
-    # The graph is captured anew in each round, since the buffer's index has moved. Eager steps
-    # on a side stream come first, so that the capture meets no lazy initialisation.
-    main, side = torch.cuda.current_stream(), torch.cuda.Stream()
-    side.wait_stream(main)
-    with torch.cuda.stream(side):
-        for _ in range(min(count, _EAGER_STEPS)):
-            step()
-    main.wait_stream(side)
-    if count > _EAGER_STEPS:
-        graph = torch.cuda.CUDAGraph()
-        graph.register_generator_state(generator)
-        with torch.cuda.graph(graph):
-            step()
-        for _ in range(count - _EAGER_STEPS):
-            graph.replay()
 
 
 @functools.cache

@@ -6,7 +6,6 @@ to round. So the draw stays eager. What remains has the same operations in every
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Any, NamedTuple
 
 import torch
@@ -62,8 +61,6 @@ class Program:
     """
 
     def __init__(self, tape: Tape, stackable: bool) -> None:
-        if tape.fault:
-            raise NotCompilableError(tape.fault)
         self._memory = [_memory_of(value) for value in tape.values]
         drawing = self._drawing(tape)
         drawn = [op for at, op in enumerate(tape.ops) if at in drawing]
@@ -93,11 +90,6 @@ class Program:
     def draw(self, given: Sequence[Tensor]) -> Sequence[Tensor]:
         """Return the random numbers of an update, and what it looks up by them."""
         return self._draw(*given, *self._sources) if self._draw else ()
-
-    @cached_property
-    def kind(self) -> str:
-        """The same for all programs that have the same body."""
-        return repr(self.body)
 
     def _drawing(self, tape: Tape) -> set[int]:
         """Return the places of random draws and of look-ups in data, and of all that those need."""

@@ -93,6 +93,20 @@ class Tape:
 
         return (self.ops, self.kept) == (other.ops, other.kept) and all(map(same, self.kept))
 
+    def generators(self) -> list[torch.Generator]:
+        """Return those that the call was given by name, and drew from."""
+        return [value for value in self.values if isinstance(value, torch.Generator)]
+
+    def devices(self) -> set[str]:
+        """Return the types of device that the call used."""
+        return {value.device.type for value in self.values}
+
+    def replayer(self) -> Callable[[Sequence[Tensor]], Tensor]:
+        """Return the call as bare operations, from its arguments to its first result."""
+        forward = as_graph(self.ops, [*self.given, *self.kept], self.results).forward
+        kept = [self.values[slot.index] for slot in self.kept]
+        return lambda given: forward(*given, *kept)[0]
+
 
 def record(
     call: Callable[..., Sequence[Tensor]], given: Sequence[Tensor]

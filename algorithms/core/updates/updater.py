@@ -1,8 +1,9 @@
-"""Take a learner's gradient steps: eagerly, or as compiled code that does the same."""
+"""Take a learner's gradient steps: eagerly, or as a replay of one that was recorded."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import repeat
 from types import CellType, FunctionType, MethodType
 from typing import Any, Protocol
@@ -14,15 +15,22 @@ from torch.optim import Optimizer
 
 from blockrl.algorithms.core.updates import compiler
 from blockrl.algorithms.core.updates.background import stop_if_cancelled
-from blockrl.algorithms.core.updates.loops import repeat_as_cuda_graph, tight_loop
+from blockrl.algorithms.core.updates.graphs import Graph, Step
+from blockrl.algorithms.core.updates.loops import tight_loop
 from blockrl.algorithms.core.updates.objective import Batch, Gradients, Objective, Stages, Terms
 from blockrl.algorithms.core.updates.program import NotCompilableError, Program
 from blockrl.algorithms.core.updates.stacks import repeat_stacked
 from blockrl.algorithms.core.updates.tape import Tape, record
+from blockrl.envs.common.tally import TALLY, updates_of
 
 WORTH_COMPILING = 2000
 """Under `compile: auto`, a loss is compiled from the round in which it reaches so many steps."""
+_STACKED_BYTES = 2 << 20
+"""On a GPU, a larger update fills the card well enough alone, and is not stacked."""
 _EMPTY = CellType()
+
+Replay = Callable[[int, list[Tensor], Tensor], None]
+"""Takes so many steps, on these batches, and adds the loss's terms to a sum."""
 
 
 class Host(Protocol):
@@ -39,9 +47,6 @@ class Host(Protocol):
     def average(self, tensors: Sequence[Tensor]) -> None: ...  # noqa: D102
 
     @property
-    def graphed(self) -> bool: ...  # noqa: D102
-
-    @property
     def parts(self) -> Sequence[object]: ...  # noqa: D102
 
 
@@ -52,10 +57,11 @@ class _Update:
     objective: Objective
     conditions: object
     """It is recorded again once these change."""
-    recording: bool
+    compiling: bool = False
+    recording: bool = False
     calls: int = 0
     tape: Tape | None = None
-    compiled: tuple[Program, compiler.Compiled] | None = None
+    replay: Replay | None = None
     terms: list[str] = field(default_factory=list)
     weights: list[Tensor] = field(default_factory=list)
 
@@ -65,6 +71,8 @@ class Updater:
 
     Attributes:
         compiled: For each loss that was to be compiled, True, or why it runs eagerly.
+        graphs: The losses that are replayed as CUDA graphs.
+        has_graphs: Whether the device can. If set on a CPU, that rehearses a GPU's steps.
     """
 
     def __init__(self, trainer: Host) -> None:
@@ -72,7 +80,14 @@ class Updater:
         self.stages = Stages()
         self.has_compiler = compiler.has_compiler()
         self.compiled: dict[str, bool | str] = {}
+        self.graphs: set[str] = set()
+        self.has_graphs = trainer.device.type == "cuda"
         self._updates: dict[str, _Update] = {}
+
+    @property
+    def graphed(self) -> bool:
+        """Whether updates are to be CUDA graphs. Several ranks must meet within each update."""
+        return self.has_graphs and self._trainer.settings.cuda_graphs and self._trainer.ranks == 1
 
     def forget(self) -> None:
         """Drop all recordings, as a resumed run would have none."""
@@ -81,14 +96,14 @@ class Updater:
     def step(self, objective: Objective, batch: Batch) -> None:
         """Take one step, eagerly."""
         self.stages.begin(objective)
-        self._call(_Update(objective, None, False), batch, whole=True)
+        self._call(_Update(objective, None), batch, whole=True)
         self._trainer.updates += 1
 
     def run(self, objective: Objective, count: int, batches: Batch) -> Terms:
         """Take so many steps, and return the sums of the loss's terms.
 
         Args:
-            objective: While this stays the same object, its compiled update is kept.
+            objective: While this stays the same object, its recording is kept.
             count: How many.
             batches: Each is [count, rows, …]. With none, the objective draws its own.
         """
@@ -96,23 +111,17 @@ class Updater:
             return {}
         trainer, update, done = self._trainer, self._update(objective, count, batches), 0
         given = zip(*batches.values(), strict=True) if batches else repeat(())
-        totals: list[Tensor] = []
-
-        def eager_step() -> None:
-            stop_if_cancelled()
-            values = self._step(update, dict(zip(batches, next(given), strict=True)))
-            totals[:] = [totals[0].add_(values) if totals else values]
-
-        if trainer.graphed and not batches:
-            repeat_as_cuda_graph(eager_step, count, trainer.noise)
-            done = count
+        total, unit = None, updates_of(trainer.name_of(objective.optimizer))
         with tight_loop():
-            while done < count and not update.compiled:
-                eager_step()
-                done += 1
-        total = totals[0] if totals else torch.zeros(len(update.terms), device=trainer.device)
-        if done < count:
-            self._replay(update, count - done, [x[done:] for x in batches.values()], total)
+            while done < count and not update.replay:
+                stop_if_cancelled()
+                values = self._step(update, dict(zip(batches, next(given), strict=True)))
+                total, done = values if total is None else total + values, done + 1
+                TALLY.add(unit)
+        if total is None:
+            total = torch.zeros(len(update.terms), device=trainer.device)
+        if update.replay and done < count:
+            update.replay(count - done, [x[done:] for x in batches.values()], total)
         trainer.updates += count
         return dict(zip(update.terms, total, strict=True))
 
@@ -126,14 +135,15 @@ class Updater:
         if not known or known.objective is not objective or known.conditions != conditions:
             if wanted and not self.has_compiler:
                 self.compiled[name], wanted = "there is no C++ compiler. Install g++", False
-            self._updates[name] = _Update(objective, conditions, wanted)
+            recording = wanted or (self.graphed and objective.compilable)
+            self._updates[name] = _Update(objective, conditions, wanted, recording)
         return self._updates[name]
 
     def _wants_compiling(
         self, objective: Objective, optimizers: Sequence[Optimizer], count: int
     ) -> bool:
         trainer, choice = self._trainer, self._trainer.settings.compile
-        if not choice or not objective.compilable or trainer.graphed or compiler.is_disabled():
+        if not choice or not objective.compilable or compiler.is_disabled():
             return False
         if choice != "auto" or trainer.device.type != "cpu" or not objective.gains:
             return choice != "auto"
@@ -165,7 +175,7 @@ class Updater:
         objective.after()
 
     def _step(self, update: _Update, batch: Batch) -> Tensor:
-        """Take an eager step, and compile the update once two recordings of it agree."""
+        """Take an eager step, and get a replay ready once two recordings of it agree."""
         update.calls += 1
         if not update.recording or update.calls == 1:
             return self._call(update, batch, whole=True)[0]
@@ -183,36 +193,72 @@ class Updater:
             tape.fault = tape.fault or "its Python changes from one step to the next"
         if update.tape or tape.fault:
             update.recording, update.tape = False, None
-            self._compile(update, tape, stackable=whole and bool(batch) and trainer.settings.stacks)
+            self._prepare(update, tape, stackable=whole and bool(batch) and trainer.settings.stacks)
         else:
             update.tape = tape
         return values
 
-    def _compile(self, update: _Update, tape: Tape, stackable: bool) -> None:
+    def _prepare(self, update: _Update, tape: Tape, stackable: bool) -> None:
         name = self._trainer.name_of(update.objective.optimizer)
+        if self.graphed:
+            if len(tape.devices()) > 1:
+                tape.fault = tape.fault or "it uses tensors or random numbers of the CPU's"
+            inputs = (tape.values[slot.index] for slot in (*tape.given, *tape.kept))
+            stackable &= sum(getattr(x, "nbytes", 0) for x in inputs) <= _STACKED_BYTES
+        TALLY.announce(f"compiling the {updates_of(name)}" * update.compiling)
         try:
-            program = Program(tape, stackable)
-            update.compiled = program, compiler.compiled(program.body)
-            self.compiled[name] = True
+            update.replay = self._replay_of(update, tape, stackable, updates_of(name))
         except NotCompilableError as error:
-            self.compiled[name] = str(error)
             if stackable:
-                self._compile(update, tape, stackable=False)
+                return self._prepare(update, tape, stackable=False)
+            self.compiled[name] = str(error)
+        else:
+            self.compiled |= {name: True} if update.compiling else {}
+            self.graphs |= {name} if self.graphed else set()
+        TALLY.announce("")
 
-    def _replay(self, update: _Update, count: int, batches: list[Tensor], total: Tensor) -> None:
-        assert update.compiled
-        program, code = update.compiled
+    def _replay_of(self, update: _Update, tape: Tape, stackable: bool, unit: str) -> Replay:
+        """Return the fastest way to repeat a tape, or raise `NotCompilableError`."""
+        if tape.fault:
+            raise NotCompilableError(tape.fault)
+        program = Program(tape, stackable) if update.compiling or stackable else None
+        if not program or not (update.compiling or program.body.stacked):
+            return partial(_as_graph, Graph(tape.replayer(), tape.generators()), unit)
+        code = (compiler.compiled if update.compiling else compiler.traced)(program.body)
+        objective, weights, graphed = update.objective, update.weights, self.graphed
+
+        def stacked(count: int, batches: list[Tensor], total: Tensor) -> None:
+            repeat_stacked(program, code, graphed, batches, total)
+            TALLY.add(unit, count)
+
+        def step(batch: Sequence[Tensor]) -> Tensor:
+            values, *gradients = code([*batch, *program.draw(batch), *program.state])
+            if gradients:
+                self._finish(objective, dict(zip(weights, gradients, strict=True)))
+            return values
+
         if program.body.stacked:
-            return repeat_stacked(program, code, batches, total)
-        with tight_loop():
-            for batch in zip(*batches, strict=True) if batches else repeat((), count):
-                stop_if_cancelled()
-                values, *gradients = code([*batch, *program.draw(batch), *program.state])
-                total += values
-                if gradients:
-                    self._finish(
-                        update.objective, dict(zip(update.weights, gradients, strict=True))
-                    )
+            return stacked
+        if graphed:
+            return partial(_as_graph, Graph(step, tape.generators()), unit)
+        return partial(_in_a_loop, step, unit)
+
+
+def _in_a_loop(step: Step, unit: str, count: int, batches: list[Tensor], total: Tensor) -> None:
+    with tight_loop():
+        for batch in zip(*batches, strict=True) if batches else repeat((), count):
+            stop_if_cancelled()
+            total += step(batch)
+            TALLY.add(unit)
+
+
+def _as_graph(graph: Graph, unit: str, count: int, batches: list[Tensor], total: Tensor) -> None:
+    graph.load(batches, total)
+    for _ in range(count):
+        stop_if_cancelled()
+        graph.replay()
+        TALLY.add(unit)
+    total.copy_(graph.total)
 
 
 def _numbers_in(holders: Iterable[Any]) -> Iterator[object]:

@@ -30,7 +30,7 @@ class SACController(Controller[S]):
         objective = Objective(
             self.optimizer, lambda batch: sac(batch, self.noise), sac.loss, after=sac.update_target
         )
-        if trainer.graphed:  # A graph must hold the draw too.
+        if trainer.updater.graphed:  # A graph must hold the draw too.
             drawing = replace(objective, draw=lambda: self._draw(domains))
             return trainer.train(drawing, updates, tolerant=True)
 

@@ -82,8 +82,6 @@ class GoalSettings(AlgoSettings):
 
     precision: Literal["float32", "bfloat16", "auto"] = "float32"
     """Of the updates' products. `auto` is bfloat16 where it does no harm, on a CPU with it."""
-    cuda_graphs: bool = False
-    """Replay updates as CUDA graphs, with one learner on a GPU. Not yet tried on one."""
 
     @field_validator("hidden", mode="before")
     @classmethod

@@ -123,7 +123,9 @@ class Corrupted(Augmentation[PASFGroundedSettings]):
 
 def moved_places(places: Tensor, moves: Tensor) -> Tensor:
     """Return where places, [images, points, 2], are seen after moves, [images, 3, 3]."""
-    moved = functional.pad(places, (0, 1), value=1) @ torch.linalg.inv_ex(moves).inverse.mT
+    # The inverse's transpose, but for a scale. A solver may wait for the GPU, which a graph cannot.
+    cofactors = torch.linalg.cross(moves.roll(-1, dims=1), moves.roll(-2, dims=1))
+    moved = functional.pad(places, (0, 1), value=1) @ cofactors
     seen: Tensor = moved[..., :2] / moved[..., 2:]
     return seen
 

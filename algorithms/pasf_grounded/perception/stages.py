@@ -1,4 +1,4 @@
-"""Updates in stages that each have one learning rate, since a CUDA graph cannot change it."""
+"""Updates in stages that each have one learning rate, since a recorded update cannot change it."""
 
 from collections.abc import Callable
 

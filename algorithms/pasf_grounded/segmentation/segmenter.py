@@ -110,5 +110,9 @@ class Segmenter(nn.Module):
 
     def loss(self, cutouts: Tensor, labels: Tensor, weights: Tensor) -> Tensor:
         """Return the cross-entropy on the pixels that are known, with a weight for each class."""
-        logits = self(cutouts).float()
-        return functional.cross_entropy(logits, labels.long(), weights, ignore_index=UNKNOWN)
+        logits, classes = self(cutouts).float(), labels.long()
+        # On a GPU, the library's own mean adds up its weights in any order.
+        errors = functional.cross_entropy(
+            logits, classes, weights, ignore_index=UNKNOWN, reduction="none"
+        )
+        return errors.sum() / functional.pad(weights, (0, 1))[classes].sum()

@@ -25,8 +25,8 @@ POINTS = {
 }
 
 
-def runs(algo):
-    sections = [{"name": algo, "compile": True, **point} for point in POINTS[algo]]
+def runs(algo, compile=True):
+    sections = [{"name": algo, "compile": compile, **point} for point in POINTS[algo]]
     lock = {"name": "lock", "horizon": 4}
     return [
         PlainRun(resolve_problem(section, lock, preset="smoke", seed=seed))
