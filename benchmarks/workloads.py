@@ -15,6 +15,8 @@ from blockrl.algorithms.goal.control.controller import SACController
 from blockrl.algorithms.goal.trainer import GoalTrainer
 from blockrl.algorithms.pasf.parts import VAERepresentation
 
+HELD, HORIZON, AXES = 6000, 50, 3
+"""The steps in a SAC peer's buffer, and the shape of their episodes."""
 STEADY_PASF = {
     "early_epochs": 0,
     "aligned_epochs": 0,

@@ -59,9 +59,10 @@ def train(
         raw = spec_from_file(algo, overrides or {})
     else:
         raw = spec_from_names(str(algo), env, overrides or {})
-    spec = resolve(raw, complete=True)
-    storage = new_storage(out, raw.name)
-    start_run(spec, storage, Console(Display(None if quiet else sys.stderr)))
+    with Display(None if quiet else sys.stderr) as display:
+        spec = resolve(raw, complete=True)
+        storage = new_storage(out, raw.name)
+        start_run(spec, storage, Console(display))
     return load_run(storage.address)
 
 

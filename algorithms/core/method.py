@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from blockrl.algorithms.core.collector import Collector
-from blockrl.algorithms.core.cost import Cost
+from blockrl.algorithms.core.cost import Schedule, seconds_for
 from blockrl.algorithms.core.policy import Policy
 from blockrl.algorithms.core.registry.plugins import require_subclass
 from blockrl.algorithms.core.settings import MEMORY_REMEDY, AlgoSettings, Stop
@@ -37,10 +37,12 @@ class Method:
     """Scores the current policy on so many episodes; None is the number that training uses."""
     final_score: Callable[[Workers[Any, Any]], Score]
     """`evaluate`, and whatever else needs the run's history or its learner."""
-    estimate: Callable[[Workers[Any, Any], Stop], Cost] | None = None
-    """Times a few seconds of work on throwaway workers, and scales it up to a whole run."""
+    estimate: Callable[[Workers[Any, Any], Stop], float] | None = None
+    """Times a little work on throwaway workers, and returns the seconds of a whole run."""
     score_columns: Callable[[Workers[Any, Any]], Metrics] | None = None
     """The `score/…` columns, from a method that leaves them out of some iterations."""
+    schedule: Callable[[Workers[Any, Any], Stop], Schedule] | None = None
+    """Lists the work that is left, if that is known. It serves the progress bar, and `seconds`."""
 
     def __post_init__(self) -> None:
         bases = {"settings": AlgoSettings, "collector": Collector, "policy": Policy}
@@ -51,6 +53,12 @@ class Method:
                 raise InputError(f"A method's `{name}` must be callable, got {value!r}.")
         if not hasattr(self.settings, "kind"):
             raise InputError("A method's `settings` must extend GoalSettings or DiscreteSettings.")
+
+    def seconds(self, workers: Workers[Any, Any]) -> float | None:
+        """Return how long the run of these throwaway workers would take, if the method can say."""
+        if self.estimate:
+            return self.estimate(workers, workers.stop)
+        return seconds_for(self.schedule(workers, workers.stop)) if self.schedule else None
 
     def new_trainer(
         self, settings: AlgoSettings, task_spec: Any, seed: int, device: torch.device

@@ -15,7 +15,7 @@ from blockrl.algorithms.core.registry.methods import find_algorithm
 from blockrl.algorithms.core.settings import AlgoSettings
 from blockrl.algorithms.core.state.packing import Packed, Unpacker, chunk_names
 from blockrl.algorithms.core.streams import Key
-from blockrl.algorithms.core.workers import Progress, Workers
+from blockrl.algorithms.core.workers import Progress, RunRequests, Workers
 from blockrl.envs.common.settings import Task
 
 
@@ -54,14 +54,20 @@ class RolloutWorker:
 class PlainRun:
     """The runner and the learner in a plain loop. On one thread it matches RLlib bit for bit."""
 
-    def __init__(self, problem: Problem, task: Task | None = None, device: str = "cpu") -> None:
+    def __init__(
+        self,
+        problem: Problem,
+        task: Task | None = None,
+        device: str = "cpu",
+        run_requests: RunRequests | None = None,
+    ) -> None:
         problem = replace(problem, algo=problem.algo.completed(problem.env))
         self.method = find_algorithm(problem.algo.name).method()
         task = task or problem.env.build()
         self.trainer = self.method.new_trainer(
             problem.algo, task.task_spec, problem.seed, torch.device(device)
         )
-        runner = RolloutWorker(self.method, problem.algo, task)
+        runner = run_requests or RolloutWorker(self.method, problem.algo, task)
         self.workers: Workers[Any, Any] = Workers(
             problem.algo, task.task_spec, problem.seed, problem.stop, runner, self.trainer.call
         )

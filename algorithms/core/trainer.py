@@ -13,13 +13,14 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.optim import Optimizer
 
+from blockrl.algorithms.core.cost import Footprint
 from blockrl.algorithms.core.policy import Policy, Snapshot
-from blockrl.algorithms.core.settings import AlgoSettings
+from blockrl.algorithms.core.settings import AlgoSettings, Stop
 from blockrl.algorithms.core.state.stateful import Stateful
 from blockrl.algorithms.core.streams import Key, seed_of, stream
 from blockrl.algorithms.core.updates.arithmetic import Arithmetic, processor_of
 from blockrl.algorithms.core.updates.devices import seeded
-from blockrl.algorithms.core.updates.objective import POLICY, Batch, Objective, Terms
+from blockrl.algorithms.core.updates.objective import POLICY, Batch, Objective, Terms, weights_of
 from blockrl.algorithms.core.updates.updater import Updater
 from blockrl.envs.common.errors import InputError
 
@@ -106,6 +107,12 @@ class Trainer(Stateful, Generic[S, F]):
         outcomes = dict(updater.compiled), sorted(updater.graphs)
         return Arithmetic(processor_of(self.device), updater.has_compiler, *outcomes)
 
+    def footprint(self, stop: Stop) -> Footprint:
+        """Return what a whole run needs. It is asked of a new trainer, on the `meta` device."""
+        moments = 2 * sum(weight.nbytes for weight in weights_of(*self.optimizers.values()))
+        state = moments + sum(getattr(leaf, "nbytes", 0) for leaf in _leaves(self.state_dict()))
+        return Footprint(state, state, state)
+
     def adopt(self, state: dict[str, Any]) -> None:
         """Start from another run's weights."""
         super().adopt(state)
@@ -182,6 +189,13 @@ class Trainer(Stateful, Generic[S, F]):
         flat /= self.ranks
         for tensor, mean in zip(tensors, flat.split([t.numel() for t in tensors]), strict=True):
             tensor.copy_(mean.view(tensor.shape))
+
+
+def _leaves(state: Any) -> list[Any]:
+    if not isinstance(state, dict | list | tuple):
+        return [state]
+    items = state.values() if isinstance(state, dict) else state
+    return [leaf for item in items for leaf in _leaves(item)]
 
 
 def mean_terms(sums: Sequence[Terms], count: int) -> Terms:

@@ -14,6 +14,7 @@ from torch.nn import functional
 
 from blockrl.algorithms.core.policy import Graph, Policy
 from blockrl.algorithms.core.policy import Memory as Memory
+from blockrl.algorithms.core.threads import one_thread
 from blockrl.envs.discrete.contract import DiscreteTaskSpec, Indices
 from blockrl.envs.discrete.observations import ObservationSpec, Preprocessor
 
@@ -94,6 +95,7 @@ class DiscretePolicy(Policy):
         self._memory = None
 
     @torch.no_grad()
+    @one_thread()
     def act(self, observation: Any) -> int:
         """Return the action for one of the environment's own observations."""
         actions, self._memory = self.respond([observation], self._memory or self.blank_memory(1))

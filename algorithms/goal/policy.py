@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from blockrl.algorithms.core.policy import Graph, Memory, Policy
+from blockrl.algorithms.core.threads import one_thread
 from blockrl.algorithms.goal.export import graph_of
 from blockrl.algorithms.goal.networks.actor_critic import Actor
 from blockrl.algorithms.goal.networks.context import Context
@@ -120,6 +121,7 @@ class GoalPolicy(Policy):
         return actions, stack[:, 0], memory
 
     @torch.no_grad()
+    @one_thread()
     def act(self, observation: Mapping[str, Any]) -> NDArray[np.float32]:
         """Return the action, in the environment's bounds. Images may have any size and form."""
         refuse_whole_result(observation)

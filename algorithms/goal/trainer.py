@@ -7,9 +7,10 @@ from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
 import torch
 from torch import Generator, Tensor
 
+from blockrl.algorithms.core.cost import Footprint
 from blockrl.algorithms.core.method import Metrics
 from blockrl.algorithms.core.policy import Arrays
-from blockrl.algorithms.core.state.packing import Packed
+from blockrl.algorithms.core.settings import Stop
 from blockrl.algorithms.core.state.stateful import Stateful
 from blockrl.algorithms.core.trainer import Trainer, mean_terms
 from blockrl.algorithms.core.updates.devices import native_bfloat16
@@ -17,15 +18,20 @@ from blockrl.algorithms.core.updates.objective import Batch, Objective, Terms
 from blockrl.algorithms.goal.control.sac import euclidean
 from blockrl.algorithms.goal.policy import GoalPolicy, describe
 from blockrl.algorithms.goal.replay.buffer import EpisodeBuffer
-from blockrl.algorithms.goal.replay.plan import buffer_layout
+from blockrl.algorithms.goal.replay.plan import buffer_layout, filled_slots
 from blockrl.algorithms.goal.replay.windows import by_length
 from blockrl.algorithms.goal.settings.shared import GoalSettings
+from blockrl.envs.common.tally import TALLY
 from blockrl.envs.goal.contract import Frames, GoalTaskSpec
 
 S = TypeVar("S", bound=GoalSettings)
 
 # Frames encoded at once: on a CPU, few enough that their activations stay in its cache.
 _CPU_CHUNK, _GPU_CHUNK = 128, 2048
+_ACTIVATIONS = 40
+"""An allowance for the bytes that a network works with, for each byte of a frame."""
+ENCODED = {False: "frames encoded", True: "frames encoded and weighed"}
+"""The units of `refresh`, by whether it skews."""
 
 
 class EncoderBatch(NamedTuple):
@@ -105,6 +111,10 @@ class Representation(Part[S]):
     def chunks(self, slots: Tensor) -> Iterator[Tensor]:
         """Yield as many slots at a time as suit the device."""
         return iter(slots.split(_CPU_CHUNK if self.device.type == "cpu" else _GPU_CHUNK))
+
+    def scratch_bytes(self) -> int:
+        """Return the size of any large arrays that it keeps and does not save."""
+        return 0
 
     def log_density(self, slots: Tensor) -> Tensor:
         """Return how common the frames in these slots are, up to a constant."""
@@ -214,12 +224,17 @@ class GoalTrainer(Trainer[Any, GoalTaskSpec]):
         self.goals.skewed = skewed
         for domain, slots in enumerate(self.buffer.replay_slots()):
             self.representation.encode(slots, domain)
+            TALLY.add(ENCODED[skewed], len(slots))
         self._update_parts()
 
-    def bytes_beside_frames(self) -> int:
-        """Return about what a checkpoint holds besides frames."""
-        blobs = Packed({**self.state_dict(), "buffer": self.buffer.actions}).manifest["blobs"]
-        return sum(dict(chunk for blob in blobs for chunk in blob).values())
+    def footprint(self, stop: Stop) -> Footprint:
+        """Return what a whole run needs."""
+        rest, frame = super().footprint(stop).checkpoint, self.buffer.frames[0].nbytes
+        filled = filled_slots(self.settings, self.task_spec, stop)
+        scratch = self.representation.scratch_bytes()
+        held = filled * frame + scratch * filled // self.buffer.slots
+        whole = self.buffer.frames.nbytes + scratch + _ACTIVATIONS * _GPU_CHUNK * frame
+        return Footprint(rest + held, rest + whole, rest + filled * frame)
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         """Copy a saved state in."""

@@ -1,18 +1,20 @@
 """PA-SF, epoch by epoch."""
 
-from blockrl.algorithms.core.cost import Cost
+from blockrl.algorithms.core.cost import Planned, Schedule
 from blockrl.algorithms.core.method import Metrics, Score
 from blockrl.algorithms.core.settings import Stop
+from blockrl.algorithms.core.updates.objective import POLICY
 from blockrl.algorithms.core.workers import Workers
 from blockrl.algorithms.goal.control.controller import SACController
 from blockrl.algorithms.goal.evaluation import diagnostics
-from blockrl.algorithms.goal.evaluation.cost import CostModel
+from blockrl.algorithms.goal.evaluation.cost import encoding, epochs_left, playing, replay_steps
 from blockrl.algorithms.goal.method import GoalParts, goal_method
 from blockrl.algorithms.goal.replay.hindsight import SkewedGoals
 from blockrl.algorithms.goal.rollout.sampling import collect, warm_up
-from blockrl.algorithms.goal.trainer import GoalTrainer
+from blockrl.algorithms.goal.trainer import ENCODED, GoalTrainer
 from blockrl.algorithms.pasf.parts import VAEGoals, VAERepresentation
 from blockrl.algorithms.pasf.settings import PASFSettings
+from blockrl.envs.common.tally import updates_of
 from blockrl.envs.goal.contract import GoalTaskSpec
 
 PASFWorkers = Workers[PASFSettings, GoalTaskSpec]
@@ -46,21 +48,21 @@ def final_score(workers: PASFWorkers) -> Score:
     return diagnostics.final_score(workers)
 
 
-def estimate(workers: PASFWorkers, stop: Stop) -> Cost:
-    """Time a little of each kind of work, and scale it up by the schedules."""
-    settings, model = workers.settings, CostModel(workers, stop)
-    sac = model.each(SACController.fit_sac)
-    kinds = {False, settings.aligned_only_in(0)}
-    vae = {aligned: model.each(VAERepresentation.fit_vae, aligned) for aligned in kinds}
-    refresh = {skewed: model.refresh(skewed) for skewed in (False, True)}
-    total = 0.0
-    for epoch in range(model.epochs):
-        total += settings.sac_updates_in(epoch) * sac
-        if batches := settings.vae_batches_in(epoch):
-            total += batches * vae[settings.aligned_only_in(epoch)]
-            total += model.frames_after(epoch + 1) * refresh[settings.skewed_after(epoch)]
-    return model.cost(total)
+def schedule(workers: PASFWorkers, stop: Stop) -> Schedule:
+    """Return the work that is left."""
+    settings, learn, epochs = workers.settings, workers.learn, epochs_left(workers, stop)
+    sac, vae = (sum(map(n, epochs)) for n in (settings.sac_updates_in, settings.vae_batches_in))
+    work = playing(workers, epochs) | {
+        updates_of(POLICY): Planned(sac, lambda n: learn(SACController.fit_sac, n)),
+        updates_of("vae"): Planned(vae, lambda n: learn(VAERepresentation.fit_vae, n)),
+    }
+    for skewed, unit in ENCODED.items():
+        due = (
+            e for e in epochs if settings.vae_batches_in(e) and settings.skewed_after(e) == skewed
+        )
+        work[unit] = encoding(workers, sum(replay_steps(workers, e + 1) for e in due), skewed)
+    return work
 
 
 PARTS = GoalParts(VAERepresentation, goals=VAEGoals)
-METHOD = goal_method(PASFSettings, training_step, PARTS, final_score=final_score, estimate=estimate)
+METHOD = goal_method(PASFSettings, training_step, PARTS, final_score=final_score, schedule=schedule)

@@ -2,12 +2,13 @@
 
 import math
 
-from blockrl.algorithms.core.cost import Cost
+from blockrl.algorithms.core.cost import Planned, Schedule
 from blockrl.algorithms.core.method import Metrics
 from blockrl.algorithms.core.settings import Stop
+from blockrl.algorithms.core.updates.objective import POLICY
 from blockrl.algorithms.core.workers import Workers
 from blockrl.algorithms.goal.evaluation import diagnostics
-from blockrl.algorithms.goal.evaluation.cost import CostModel
+from blockrl.algorithms.goal.evaluation.cost import epochs_left, playing
 from blockrl.algorithms.goal.method import GoalParts, goal_method
 from blockrl.algorithms.goal.replay.hindsight import SkewedGoals
 from blockrl.algorithms.goal.replay.plan import buffer_layout, learning_domains, plan_round
@@ -25,6 +26,7 @@ from blockrl.algorithms.pasf_grounded.perception.representation import (
     GroundedRepresentation as Grounded,
 )
 from blockrl.algorithms.pasf_grounded.settings import PASFGroundedSettings
+from blockrl.envs.common.tally import updates_of
 from blockrl.envs.goal.contract import GoalTaskSpec
 
 GroundedWorkers = Workers[PASFGroundedSettings, GoalTaskSpec]
@@ -42,7 +44,8 @@ _REFRESHED = 20
 _PROBED = 12_000
 """Steps after the warm-up, over which the share of probing falls from 1 to `algo.probing`."""
 _PICTURED = 12
-_TIMED = 20
+_TIMED = 10
+"""The fewest updates of a probe, beside which the labelling of every state is little."""
 
 _NO_FOREGROUND = (
     "What moves looks nearly as different between the training domains as what it covers, so the "
@@ -203,20 +206,26 @@ def _encoder_updates(settings: PASFGroundedSettings, epoch: int) -> int:
     return math.ceil(settings.encoder_updates / (1 + epoch / _HALVED))
 
 
-def estimate(workers: GroundedWorkers, stop: Stop) -> Cost:
-    """Time a little of each kind of work, and scale it up. SAC counts, needed or not."""
-    settings = workers.settings
-    model = (logs.LoggedCost if settings.data else CostModel)(workers, stop)
-    later = sum(_encoder_updates(settings, epoch) for epoch in range(model.epochs))
-    teacher = model.each(Grounded.fit_teacher, settings.lr, ["hand"], count=_TIMED)
-    return model.cost(
-        (settings.hand_updates + _TUNED * later) * teacher
-        + (settings.grounding_updates + later) * model.each(Grounded.fit_student, count=_TIMED)
-        + (1 + model.epochs)
-        * settings.sac_updates
-        * model.each(HandController.fit_sac, count=_TIMED)
-        + (model.frames_after(model.epochs) + _REFRESHED * later) * model.refresh(True)
-    )
+def schedule(workers: GroundedWorkers, stop: Stop) -> Schedule:
+    """Return the work that is left. SAC counts only once it has been chosen."""
+    settings, learn = workers.settings, workers.learn
+    epochs = logs.epochs_left(workers, stop) if settings.data else epochs_left(workers, stop)
+    first, later = 0 in epochs, sum(_encoder_updates(settings, epoch) for epoch in epochs)
+    by_sac = workers.progress.notes.get("controller") == "sac"
+    return (logs.reading if settings.data else playing)(workers, epochs) | {
+        updates_of("teacher"): Planned(
+            first * settings.hand_updates + _TUNED * later,
+            lambda count: learn(Grounded.fit_teacher, _TIMED * count, settings.lr, ["hand"]),
+        ),
+        updates_of("student"): Planned(
+            first * settings.grounding_updates + later,
+            lambda count: learn(Grounded.fit_student, _TIMED * count),
+        ),
+        updates_of(POLICY): Planned(
+            by_sac * len(epochs) * settings.sac_updates,
+            lambda count: learn(HandController.fit_sac, count),
+        ),
+    }
 
 
 PARTS = GoalParts(Grounded, Corrupted, ContactGoals, ObjectReward, HandController)
@@ -227,6 +236,6 @@ METHOD = goal_method(
     collector=GroundedCollector,
     evaluate=scoring.evaluate,
     final_score=scoring.final_score,
-    estimate=estimate,
+    schedule=schedule,
     score_columns=scoring.score_columns,
 )

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from blockrl.algorithms.core.collector import RolloutRequest
-from blockrl.algorithms.core.cost import Cost, Work, seconds_of, total_work
+from blockrl.algorithms.core.cost import Work, seconds_of, total_work
 from blockrl.algorithms.core.method import Metrics, Score
 from blockrl.algorithms.core.policy import Arrays
 from blockrl.algorithms.core.settings import Stop
@@ -21,7 +21,6 @@ from blockrl.algorithms.ppo.policy import PPOPolicy
 from blockrl.algorithms.ppo.settings import PPOSettings
 from blockrl.algorithms.ppo.trainer import PPOTrainer
 from blockrl.envs.discrete.contract import DiscreteTaskSpec, Values
-from blockrl.envs.discrete.observations import Preprocessor
 
 PPOWorkers = Workers[PPOSettings, DiscreteTaskSpec]
 
@@ -58,11 +57,11 @@ def final_score(workers: PPOWorkers) -> Score:
     }
 
 
-def estimate(workers: PPOWorkers, stop: Stop) -> Cost:
+def estimate(workers: PPOWorkers, stop: Stop) -> float:
     """Time a batch and a short score, and scale them up to the whole budget."""
-    settings, simulator = workers.settings, workers.task_spec.simulator
+    settings = workers.settings
     count = min(settings.batch_episodes, workers.task_spec.lockstep)
-    _train(workers, 1)
+    _train(workers, count)  # Untimed, since it sets things up.
     training = seconds_of(lambda: _train(workers, count)) * settings.iteration_episodes
     score = seconds_of(lambda: scoring.evaluate(workers, count)) * settings.eval_episodes
     length = workers.progress.env_steps / workers.progress.episodes
@@ -70,18 +69,7 @@ def estimate(workers: PPOWorkers, stop: Stop) -> Cost:
     iteration = Work(each, each * length, (training + score) / count)
     before = min(math.ceil(settings.pretraining_episodes / each), stop.iterations or math.inf)
     pretraining = Work(seconds=before * iteration.seconds, iterations=int(before))
-    preprocessor = Preprocessor(workers.task_spec.observation, settings.image_size)
-    episode_bytes = (
-        (simulator.horizon + 1) * math.prod(preprocessor.shape) * preprocessor.dtype.itemsize
-    )
-    actor_bytes = sum(weights.nbytes for weights in workers.snapshot().weights.values())
-    return Cost(
-        seconds=total_work([pretraining], stop, iteration).seconds,
-        # The batch, its rows for the networks, and those for RND.
-        buffer_bytes=3 * settings.batch_episodes * episode_bytes,
-        # The weights and two moments of at most four networks.
-        checkpoint_bytes=12 * actor_bytes,
-    )
+    return total_work([pretraining], stop, iteration).seconds
 
 
 def _train(workers: PPOWorkers, count: int) -> tuple[Values, Metrics]:

@@ -8,8 +8,10 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from blockrl.algorithms.core.cost import Footprint
 from blockrl.algorithms.core.method import Metrics
 from blockrl.algorithms.core.policy import Arrays
+from blockrl.algorithms.core.settings import Stop
 from blockrl.algorithms.core.trainer import Trainer
 from blockrl.algorithms.core.updates.objective import POLICY, Batch, Objective, Terms
 from blockrl.algorithms.discrete.collector import join
@@ -92,6 +94,12 @@ class PPOTrainer(Trainer[PPOSettings, DiscreteTaskSpec]):
             self.moments.add(seen)
             self._standardise(self.moments)
         return losses
+
+    def footprint(self, stop: Stop) -> Footprint:
+        """Return what a run needs: the state, a batch, its rows, and its rows for RND."""
+        state, steps = super().footprint(stop).checkpoint, self.policy.horizon + 1
+        held = state + 3 * self.settings.batch_episodes * steps * self.policy.preprocessor.nbytes
+        return Footprint(held, held, state)
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         """Take over a saved state."""

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from blockrl.algorithms.core.collector import RolloutRequest
-from blockrl.algorithms.core.cost import Cost, Work, total_work
+from blockrl.algorithms.core.cost import CLOCK, Work, total_work
 from blockrl.algorithms.core.method import Metrics, Score
 from blockrl.algorithms.core.settings import Stop
 from blockrl.algorithms.core.workers import Workers
@@ -17,7 +17,6 @@ from blockrl.algorithms.tasid.policy import TASIDPolicy
 from blockrl.algorithms.tasid.settings import TASIDSettings
 from blockrl.algorithms.tasid.trainer import FEWEST_TRANSITIONS, TASIDTrainer
 from blockrl.envs.discrete.contract import DiscreteTaskSpec
-from blockrl.envs.discrete.observations import Preprocessor
 from blockrl.envs.discrete.planning import robust_policy
 
 TASIDWorkers = Workers[TASIDSettings, DiscreteTaskSpec]
@@ -25,7 +24,6 @@ TASIDWorkers = Workers[TASIDSettings, DiscreteTaskSpec]
 # A partial policy is scored for the curve alone: seldom, and on few episodes.
 _PARTIAL_SCORES = 10
 _PARTIAL_SHARE = 1 / 8
-_TIMED_ITERATIONS = 2
 
 
 def training_step(workers: TASIDWorkers) -> Metrics:
@@ -68,24 +66,20 @@ def final_score(workers: TASIDWorkers) -> Score:
     return scoring.final_score(workers, whole=workers.progress.finished)
 
 
-def estimate(workers: TASIDWorkers, stop: Stop) -> Cost:
+def estimate(workers: TASIDWorkers, stop: Stop) -> float:
     """Time the first iterations, and scale them to the steps of the robust route."""
     settings, simulator = workers.settings, workers.task_spec.simulator
     starts = len(simulator.starts)
-    rows = [workers.iterate(training_step) for _ in range(_TIMED_ITERATIONS)]
-    # The last row leaves out the costs of starting up.
-    steps = max(rows[-1]["env_steps"] - rows[-2]["env_steps"], 1)
-    step_s, fit_s = rows[-1]["time/sampling_s"] / steps, rows[-1]["time/learning_s"]
+    first = workers.iterate(training_step)
+    started, timed = CLOCK(), workers.iterate(training_step)  # It has no costs of starting up.
+    step_s = timed["time/sampling_s"] / max(timed["env_steps"] - first["env_steps"], 1)
+    fit_s = CLOCK() - started - timed["time/sampling_s"]
+
     route, episodes = _route_length(workers), settings.n_d * starts
     # Slips keep a few episodes running for about twice the route.
     lengths = np.tile(np.minimum(1 + np.arange(min(simulator.horizon, 2 * route)), route), starts)
     iterations = (Work(episodes, n, n * step_s + fit_s) for n in (episodes * lengths).tolist())
-    preprocessor = Preprocessor(workers.task_spec.observation, settings.image_size)
-    return Cost(
-        seconds=total_work(iterations, stop).seconds + 4 * settings.eval_episodes * route * step_s,
-        buffer_bytes=2 * episodes * math.prod(preprocessor.shape) * preprocessor.dtype.itemsize,
-        checkpoint_bytes=sum(array.nbytes for array in workers.snapshot().weights.values()),
-    )
+    return total_work(iterations, stop).seconds + 4 * settings.eval_episodes * route * step_s
 
 
 def _sizes(workers: TASIDWorkers, count: int) -> list[int]:

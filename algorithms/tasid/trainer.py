@@ -8,8 +8,10 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
+from blockrl.algorithms.core.cost import Footprint
 from blockrl.algorithms.core.method import Metrics
 from blockrl.algorithms.core.policy import Arrays
+from blockrl.algorithms.core.settings import Stop
 from blockrl.algorithms.core.trainer import Trainer
 from blockrl.algorithms.core.updates.objective import POLICY, Batch, Objective, Terms
 from blockrl.algorithms.discrete.collector import join
@@ -94,6 +96,12 @@ class TASIDTrainer(Trainer[TASIDSettings, DiscreteTaskSpec]):
     def follow(self, rounds: list[int]) -> None:
         """Set the round whose supposed start and models each cluster follows."""
         self.policy.round_of_cluster.copy_(torch.tensor(rounds))
+
+    def footprint(self, stop: Stop) -> Footprint:
+        """Return what a run needs: the models, and one step's pairs of observations."""
+        state, episodes = super().footprint(stop).checkpoint, self.settings.n_d
+        held = state + 2 * episodes * len(self.policy.starts) * self.policy.preprocessor.nbytes
+        return Footprint(held, held, state)
 
     def state_dict(self) -> dict[str, Any]:
         """Return the policy and the inputs' moments. No optimiser outlives its fit."""

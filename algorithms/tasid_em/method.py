@@ -1,10 +1,9 @@
 """TASID-EM: play, refit the emissions on everything, double the data, and repeat."""
 
-import math
 from collections.abc import Iterator
 
 from blockrl.algorithms.core.collector import RolloutRequest
-from blockrl.algorithms.core.cost import Cost, Work, seconds_of, total_work
+from blockrl.algorithms.core.cost import Work, seconds_of, total_work
 from blockrl.algorithms.core.method import Metrics, Score
 from blockrl.algorithms.core.settings import Stop
 from blockrl.algorithms.core.workers import Workers
@@ -14,14 +13,9 @@ from blockrl.algorithms.discrete.method import discrete_method
 from blockrl.algorithms.tasid_em.collector import FilterCollector
 from blockrl.algorithms.tasid_em.policy import FilterPolicy
 from blockrl.algorithms.tasid_em.settings import TASIDEMSettings
-from blockrl.algorithms.tasid_em.trainer import (
-    FilterTrainer,
-    buffer_episodes,
-    working_bytes,
-)
+from blockrl.algorithms.tasid_em.trainer import FilterTrainer, buffer_episodes
 from blockrl.algorithms.tasid_em.validation import checks
 from blockrl.envs.discrete.contract import DiscreteTaskSpec
-from blockrl.envs.discrete.observations import Preprocessor
 
 FilterWorkers = Workers[TASIDEMSettings, DiscreteTaskSpec]
 
@@ -49,10 +43,9 @@ def final_score(workers: FilterWorkers) -> Score:
     return scoring.final_score(workers) | {key: fit.get(f"fit/{key}") for key in ("trust", "eta")}
 
 
-def estimate(workers: FilterWorkers, stop: Stop) -> Cost:
+def estimate(workers: FilterWorkers, stop: Stop) -> float:
     """Time fits on few episodes and on more, and add up the run's iterations."""
-    settings, horizon = workers.settings, workers.task_spec.simulator.horizon
-    few, more = 4, 24
+    settings, few, more = workers.settings, 4, 24
     _collect(workers, few)
     workers.learn(FilterTrainer.refit)
     fixed = seconds_of(lambda: workers.learn(FilterTrainer.refit))
@@ -68,12 +61,7 @@ def estimate(workers: FilterWorkers, stop: Stop) -> Cost:
             playing = (count + settings.eval_episodes) * to_play
             yield Work(count, count * length, playing + fixed + min(played, limit) * to_fit)
 
-    total = total_work(iterations(), stop)
-    preprocessor = Preprocessor(workers.task_spec.observation, settings.image_size)
-    kept = min(int(total.episodes), limit)
-    stored = kept * (horizon + 1) * math.prod(preprocessor.shape) * preprocessor.dtype.itemsize
-    weights = sum(array.nbytes for array in workers.snapshot().weights.values())
-    return Cost(total.seconds, kept * working_bytes(settings, workers.task_spec), stored + weights)
+    return total_work(iterations(), stop).seconds
 
 
 def _collect(workers: FilterWorkers, count: int) -> None:

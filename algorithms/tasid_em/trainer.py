@@ -8,8 +8,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from blockrl.algorithms.core.cost import Footprint
 from blockrl.algorithms.core.method import Metrics
 from blockrl.algorithms.core.policy import Arrays
+from blockrl.algorithms.core.settings import Stop
 from blockrl.algorithms.core.trainer import Trainer
 from blockrl.algorithms.discrete.policy import describe_target
 from blockrl.algorithms.tasid_em.emissions.codebook import Guess
@@ -159,6 +161,15 @@ class FilterTrainer(Trainer[TASIDEMSettings, DiscreteTaskSpec]):
             ended=policy.ended,
         )
         return data, centre, scale
+
+    def footprint(self, stop: Stop) -> Footprint:
+        """Return what a run needs, if it spends its whole budget."""
+        settings, state = self.settings, super().footprint(stop).checkpoint
+        most = buffer_episodes(settings, self.task_spec)
+        kept = min(most, 2 * stop.episodes) if stop.episodes else most  # The last batch doubles.
+        held = state + kept * working_bytes(settings, self.task_spec)
+        stored = kept * (self.policy.horizon + 1) * self.policy.preprocessor.nbytes
+        return Footprint(held, held, state + stored)
 
     def state_dict(self) -> dict[str, Any]:
         """Return the episodes and the policy."""

@@ -209,6 +209,11 @@ class Preprocessor:
             if spec.dtype == "uint8" and down * across <= _MAX_BYTE_BLOCK:
                 self.dtype = np.dtype(np.uint8)
 
+    @property
+    def nbytes(self) -> int:
+        """The size of one shrunk observation."""
+        return math.prod(self.shape) * self.dtype.itemsize
+
     def __call__(self, observations: NDArray[Any]) -> NDArray[Any]:
         """Return [batch, *shape], given [batch, *spec.shape]. It may be a view."""
         count = len(observations)

@@ -56,10 +56,29 @@ def resize(images: Frames, size: int) -> Frames:
     *batch, height, width, channels = images.shape
     if height == width == size:
         return images
-    rows = resize_matrix(height, size) @ images.reshape(*batch, height, width * channels)
-    small = resize_matrix(width, size) @ rows.reshape(*batch, size, width, channels)
+    rows = _averaged(images.reshape(-1, height, width * channels), size)
+    columns = (
+        rows.reshape(-1, size, width, channels).swapaxes(1, 2).reshape(-1, width, size * channels)
+    )
+    small = _averaged(columns, size).reshape(*batch, size, size, channels).swapaxes(-3, -2)
     # Averages often fall on a half exactly. Past 0.5, every runtime rounds those alike.
-    return (small + 0.501).astype(np.uint8)
+    return (small + 0.501).astype(np.uint8, order="C")
+
+
+def _averaged(lines: NDArray[Any], size: int) -> NDArray[np.float32]:
+    """Return R · lines, [batch, size, …], from the few lines that each new one covers.
+
+    A dense product would go to BLAS, whose threads wait for each other on a busy machine.
+    """
+    covered, shares = _bands(lines.shape[1], size)
+    return np.asarray(np.einsum("sk,bskx->bsx", shares, lines[:, covered].astype(np.float32)))
+
+
+@functools.cache
+def _bands(length: int, size: int) -> tuple[NDArray[np.intp], NDArray[np.float32]]:
+    matrix = resize_matrix(length, size)
+    covered = np.argsort(matrix == 0, axis=1, kind="stable")[:, : (matrix > 0).sum(axis=1).max()]
+    return covered, np.take_along_axis(matrix, covered, axis=1)
 
 
 def inner_bounds(low: ArrayLike, high: ArrayLike) -> NDArray[np.float32]:

@@ -11,9 +11,7 @@ from pathlib import Path
 import psutil
 import torch
 
-from blockrl.algorithms.core.cost import Cost
-from blockrl.algorithms.core.plain import PlainRun
-from blockrl.algorithms.core.registry.methods import find_algorithm
+from blockrl.algorithms.core.settings import MEMORY_REMEDY
 from blockrl.algorithms.core.updates.devices import GPU_REMEDY, gpu_fault
 from blockrl.envs.common.errors import InputError
 from blockrl.envs.common.findings import Finding
@@ -21,20 +19,26 @@ from blockrl.envs.datasets.audit import logs_sheet
 from blockrl.envs.datasets.logs import Logs
 from blockrl.envs.goal.contact_sheet import contact_sheet
 from blockrl.envs.registry import env_settings_class
+from blockrl.platform.checks.costs import (
+    CUDA_BYTES,
+    PROCESS_BYTES,
+    UNKNOWN,
+    Costs,
+    NoEstimateError,
+    in_words,
+)
 from blockrl.platform.checks.preflight import check_inputs, inspect
-from blockrl.platform.cluster.gpus import unused_gpu
+from blockrl.platform.cluster.gpus import smallest_card, unused_gpu
 from blockrl.platform.cluster.jobs import lasting_folder
 from blockrl.platform.policies.origin import check_origin
 from blockrl.platform.runs.addresses import output_file
 from blockrl.platform.runs.files import write_atomically
 from blockrl.platform.spec.resolve import Spec
 
-_RAY_BYTES = 1 << 30
-
 
 def check_machine() -> Iterator[Finding]:
     """Yield what this machine can do."""
-    memory = _size(psutil.virtual_memory().total)
+    memory = in_words(psutil.virtual_memory().total)
     yield Finding("ok", f"Machine: {os.cpu_count()} CPUs and {memory} of memory.")
     yield _rendering()
     yield _gpu()
@@ -64,15 +68,8 @@ def check_spec(spec: Spec, sheet: Path) -> Iterator[Finding]:
             elif env.kind == "goal":
                 with suppress(InputError):  # The audit has met it too, and has said what it is.
                     yield _save_sheet(contact_sheet(task), sheet, "Starts and goals in each domain")
-            estimate = find_algorithm(problem.algo.name).method().estimate
-            if estimate is None:
-                yield Finding("skipped", "Time, memory and disk: the method has no estimate.")
-            elif all(finding.level != "error" for finding in findings):
-                torch.set_num_threads(spec.resources.learner_threads)
-                eager = problem.algo.model_copy(update={"compile": False})
-                run = PlainRun(replace(problem, algo=eager), task)
-                baseline = psutil.Process().memory_info().rss
-                yield from _cost(estimate(run.workers, problem.stop), baseline)
+        if all(finding.level != "error" for finding in findings):
+            yield from _cost(replace(spec, problem=replace(problem, env=env)))
     except InputError as error:
         yield Finding("error", str(error))
 
@@ -113,21 +110,22 @@ def _gpu() -> Finding:
     )
 
 
-def _cost(cost: Cost, baseline: int) -> Iterator[Finding]:
-    duration = timedelta(seconds=max(1, round(cost.seconds)))
-    yield Finding(
-        "ok", f"Time: about {duration} on one core, after Ray has started, if nothing is compiled."
-    )
-    remedy = "Choose smaller buffers, a smaller budget or a smaller preset."
-    memory = baseline + cost.buffer_bytes + _RAY_BYTES
+def _cost(spec: Spec) -> Iterator[Finding]:
+    costs = Costs()
+    try:
+        duration = timedelta(seconds=max(1, round(costs.seconds(spec))))
+        yield Finding("ok", f"Time: about {duration} on one core, starting and compiling aside.")
+    except NoEstimateError as error:
+        yield Finding("skipped", f"Time: {error}")
+    if (bytes_ := costs.footprint(spec.problem)) == UNKNOWN:
+        return
     disk = shutil.disk_usage(lasting_folder()).free
-    for name, need, free in (
-        ("Memory", memory, psutil.virtual_memory().available),
-        ("Disk", 2 * cost.checkpoint_bytes, disk),
-    ):
-        text = f"{name}: about {_size(need)}, of {_size(free)} free."
-        yield Finding("ok", text) if need < free else Finding("error", text, remedy)
-
-
-def _size(count: int) -> str:
-    return f"{count / 1e9:.1f} GB" if count >= 1e9 else f"{max(count / 1e6, 1):.0f} MB"
+    needs = [
+        ("Memory", PROCESS_BYTES + bytes_.held, psutil.virtual_memory().available),
+        ("Disk", spec.checkpoint.keep * bytes_.checkpoint, disk),
+    ]
+    if spec.resources.gpus_per_learner != 0 and (card := smallest_card()):
+        needs.append(("GPU memory", CUDA_BYTES + bytes_.on_gpu, card))
+    for name, need, free in needs:
+        text = f"{name}: about {in_words(need)}, of {in_words(free)}."
+        yield Finding("ok", text) if need < free else Finding("error", text, MEMORY_REMEDY)

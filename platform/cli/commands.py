@@ -19,8 +19,13 @@ from blockrl.envs.common.errors import InputError
 from blockrl.envs.common.findings import Finding
 from blockrl.envs.goal.robot.connection import keeping
 from blockrl.platform.cli import listing
-from blockrl.platform.cli.printing import pairs, print_run, print_sweep, print_table, print_values
-from blockrl.platform.cluster.allocation import allocate
+from blockrl.platform.cli.printing import (
+    print_run,
+    print_sweep,
+    print_table,
+    print_trials,
+    print_values,
+)
 from blockrl.platform.console.display import terminal
 from blockrl.platform.runs.addresses import (
     new_storage,
@@ -36,7 +41,6 @@ from blockrl.platform.spec.grid import refuse_bare_lists
 from blockrl.platform.spec.raw import RawSpec, spec_from_file, spec_from_names, with_a_method
 from blockrl.platform.spec.resolve import resolve
 from blockrl.platform.spec.syntax import parse_overrides
-from blockrl.platform.sweep.folder import SweepRecord
 from blockrl.platform.sweep.launch import resume_sweep, start_sweep
 from blockrl.platform.sweep.plan import plan_sweep
 from blockrl.platform.train.launch import Console, resume_run, start_run
@@ -73,6 +77,7 @@ def _options(
 
 @app.command()
 def train(
+    context: typer.Context,
     words: Words,
     out: Out = None,
     origin: Annotated[
@@ -80,19 +85,19 @@ def train(
     ] = None,
 ) -> None:
     """Train one run."""
-    console = _console()
     raw = _raw_spec(words)
     if origin is not None:
         raw = replace(raw, overrides={**raw.overrides, "from": origin})
     with redirect_stdout(sys.stderr):
         spec = resolve(raw, complete=True)
     storage = new_storage(out, raw.name)
-    start_run(spec, storage, console)
+    start_run(spec, storage, _console(context))
     print_run(storage)
 
 
 @app.command()
 def record(
+    context: typer.Context,
     words: Annotated[list[str], typer.Argument(metavar="([ALGO] ENV | SPEC) [KEY=VALUE]...")],
     episodes: Annotated[int, typer.Option(min=1, max=10**7, help="How many.")],
     out: Annotated[Path, typer.Option(metavar="DIR", help="A new folder.")],
@@ -107,45 +112,47 @@ def record(
 
         player = None if policy is None else recording.player(storage_to_read(policy))
         steps = recording.record(
-            problem, episodes, folder := output_folder(out), player, terminal()
+            problem, episodes, folder := output_folder(out), player, context.obj
         )
     print_values({"dataset": str(folder), "episodes": episodes, "steps": steps})
 
 
 @app.command()
 def sweep(
+    context: typer.Context,
     words: Words,
     out: Out = None,
-    dry_run: Annotated[bool, typer.Option("--dry-run", help="List the trials only.")] = False,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Show the trials and their cost, and run none.")
+    ] = False,
 ) -> None:
     """Run a grid or a search of trials on Ray Tune. KEY=[A,B] makes or replaces an axis."""
-    console = _console()
     refuse_bare_lists((raw := _raw_spec(words)).overrides)
     with redirect_stdout(sys.stderr):
         plan = plan_sweep(raw, complete=not dry_run)
     if dry_run:
-        for trial, spec in zip(plan.trials, plan.specs, strict=True):
-            needs = allocate(spec.resources, None, trial=True)
-            print(f"{trial.name}  {pairs(trial.settings)}  needs {needs}")
-        later = SweepRecord.of(plan).unplanned()
-        print(
-            f"{len(plan.trials):,} trials"
-            + f", and {later:,} that Optuna will choose" * bool(later)
-        )
+        print_trials(plan)
+        from blockrl.platform.sweep.preview import costs_of
+
+        with redirect_stdout(sys.stderr):
+            lines = list(costs_of(raw, plan, context.obj))
+        print("\n".join(lines))
         return
     storage = new_storage(out, plan.name)
-    print_sweep(storage, start_sweep(plan, storage, console))
+    print_sweep(storage, start_sweep(plan, storage, _console(context)))
 
 
 @app.command()
-def resume(folder: Folder, overrides: Overrides = None, plugins: Plugins = None) -> None:
+def resume(
+    context: typer.Context, folder: Folder, overrides: Overrides = None, plugins: Plugins = None
+) -> None:
     """Continue a run or a sweep. A larger stop extends one that has finished."""
     storage, changes = storage_for(folder), parse_overrides(overrides or [])
     changes |= import_asked_for(plugins or [])
     if SWEEP_RECORD in storage.names():
-        print_sweep(storage, resume_sweep(storage, changes, _console()))
+        print_sweep(storage, resume_sweep(storage, changes, _console(context)))
     else:
-        resume_run(storage, changes, _console())
+        resume_run(storage, changes, _console(context))
         print_run(storage)
 
 
@@ -160,6 +167,7 @@ def status(folder: Folder) -> None:
 
 @app.command()
 def evaluate(
+    context: typer.Context,
     folder: Folder,
     overrides: Overrides = None,
     episodes: Annotated[
@@ -181,7 +189,7 @@ def evaluate(
         from blockrl.platform.policies import evaluation
 
         if shifts:
-            score = evaluation.evaluate_shifts(storage, changes, episodes, terminal())
+            score = evaluation.evaluate_shifts(storage, changes, episodes, context.obj)
         else:
             with storage.reading() as path:
                 score = evaluation.evaluate(path, changes, episodes, video and output_file(video))
@@ -246,13 +254,15 @@ def check(
     rehearse: Annotated[
         bool, typer.Option("--rehearse", help="With --gpu: take its steps on the CPU.")
     ] = False,
+    with_ray: Annotated[
+        bool, typer.Option("--ray", help="With --gpu: try EGL, actors and sweeps instead.")
+    ] = False,
 ) -> None:
     """Check this machine and a spec's environment, and estimate a run's time, memory and disk."""
-    terminal()
-    if rehearse and not gpu:
-        raise InputError("--rehearse goes with --gpu.")
+    if (rehearse or with_ray) and not gpu:
+        raise InputError("--rehearse and --ray go with --gpu.")
     failed = False
-    for finding in _gpu_findings(words or [], rehearse) if gpu else _findings(words, sheet):
+    for finding in _on_gpu(words or [], rehearse, with_ray) if gpu else _findings(words, sheet):
         print(f"{finding.level:<8}{finding}", flush=True)
         failed |= finding.level == "error"
     raise typer.Exit(2 if failed else 0)
@@ -271,13 +281,13 @@ def _findings(words: list[str] | None, sheet: Path | None) -> Iterator[Finding]:
         yield from check_spec(plan.specs[0], sheet or sheet_file(plan.name))
 
 
-def _gpu_findings(methods: list[str], rehearse: bool) -> Iterator[Finding]:
+def _on_gpu(methods: list[str], rehearse: bool, with_ray: bool) -> Iterator[Finding]:
     for name in methods:
         import_plugins({"name": name}, Path.cwd())
         find_algorithm(name)
     from blockrl.platform.checks.gpu.findings import check_gpu
 
-    return check_gpu(methods, rehearse=rehearse)
+    return check_gpu(methods, rehearse=rehearse, with_ray=with_ray)
 
 
 @app.command("list")
@@ -290,8 +300,8 @@ def main(arguments: list[str] | None = None) -> None:
     """Run a command. Exit with 0 when done, 2 for bad input and 1 for a failed run."""
     command = typer.main.get_command(app)
     try:
-        with keeping():
-            command.main(arguments, prog_name="blockrl")
+        with keeping(), terminal() as display:
+            command.main(arguments, prog_name="blockrl", obj=display)
     except InputError as error:
         print(f"error: {error}", file=sys.stderr)
         sys.exit(2)
@@ -309,8 +319,8 @@ def _explains_itself(error: Exception) -> bool:
     return ours or getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
-def _console() -> Console:
-    return Console(terminal(), divert=True)
+def _console(context: typer.Context) -> Console:
+    return Console(context.obj, divert=True)
 
 
 def _raw_spec(words: list[str]) -> RawSpec:

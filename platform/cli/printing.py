@@ -8,7 +8,11 @@ from blockrl.platform.runs.addresses import resume_command
 from blockrl.platform.runs.folder import RunFolder
 from blockrl.platform.runs.storage import Storage
 from blockrl.platform.spec.keys import leaves
+from blockrl.platform.sweep.folder import SweepRecord
 from blockrl.platform.sweep.launch import SweepResult
+from blockrl.platform.sweep.plan import Plan, varied_keys
+
+_LISTED, _VALUES = 12, 8
 
 
 def print_run(storage: Storage) -> None:
@@ -37,6 +41,23 @@ def print_sweep(storage: Storage, result: SweepResult) -> None:
             file=sys.stderr,
         )
         sys.exit(1)
+
+
+def print_trials(plan: Plan) -> None:
+    """Print a few trials by name, or else the values of each key in which they differ."""
+    if len(plan.trials) <= _LISTED:
+        for trial in plan.trials:
+            print(f"{trial.name}  {pairs(trial.settings)}")
+    else:
+        points = [trial.settings for trial in plan.trials]
+        width = max(map(len, keys := varied_keys(points)), default=0) + 2
+        for key in keys:
+            values = list(dict.fromkeys(str(point[key]) for point in points if key in point))
+            more = f", … {len(values):,} in all" * (len(values) > _VALUES)
+            print(f"{key:<{width}}{', '.join(values[:_VALUES])}{more}")
+    later = SweepRecord.of(plan).unplanned()
+    chosen = f", and {later:,} that Optuna will choose" * bool(later)
+    print(f"{len(plan.trials):,} trials{chosen}", flush=True)
 
 
 def choices(groups: list[dict[str, Any]], *, always: bool = False) -> Iterator[str]:

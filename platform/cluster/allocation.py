@@ -11,7 +11,6 @@ Bundle = dict[str, float]
 
 _CPU_SHARES = (1.0, 0.5, 0.25)
 _MAX_DEFAULT_RUNNERS = 4
-_TRIAL_GPU_SHARE = 0.25
 
 
 class UnmetError(InputError):
@@ -44,7 +43,7 @@ class Allocation:
 
 
 def allocate(
-    asked: Resources, nodes: list[Bundle] | None, *, trial: bool, gpu: bool = True
+    asked: Resources, nodes: list[Bundle] | None, *, trial: bool, gpu: float = 1.0
 ) -> Allocation:
     """Return the largest share of CPUs that fits.
 
@@ -52,14 +51,14 @@ def allocate(
         asked: The spec's section.
         nodes: Each node's resources, the driver's first. None skips the fit.
         trial: Whether Tune runs it. A trial reserves its driver, and by default starts no actor.
-        gpu: Whether a trial gets a GPU that it has not asked for.
+        gpu: The share of a GPU that a learner gets, if there is one and `asked` does not say.
     """
     own, cluster = (nodes or [{}])[0], total(nodes or [])
     in_driver = asked.learners == 0 and not trial
     gpus = asked.gpus_per_learner
     if gpus is None:
         offered = (own if in_driver else cluster).get("GPU")
-        gpus = 0.0 if not offered else _TRIAL_GPU_SHARE * gpu if trial else 1.0
+        gpus = float(gpu) if offered else 0.0
     # A node that offers no CPU is a head that is meant to do no work.
     elsewhere = cluster.get("CPU") or asked.wait_for_nodes
     spared = bool(nodes and not trial and not own.get("CPU") and elsewhere)

@@ -18,11 +18,20 @@ from blockrl.platform.spec.resolve import Spec
 from blockrl.platform.spec.sections import Resources
 
 
-def allocation_without_ray(spec: Spec) -> Allocation | None:
+def had_gpu(summary: Mapping[str, Any] | None) -> bool | None:
+    """Return whether a run has learned on a GPU, or None if it has yet to start."""
+    earlier = (summary or {}).get("resources")
+    return bool(earlier["learner"].get("GPU")) if earlier else None
+
+
+def allocation_without_ray(
+    spec: Spec, summary: Mapping[str, Any] | None = None
+) -> Allocation | None:
     """Return what a run gets, if that is this process alone. It then needs no Ray."""
     import torch
 
-    if connection.joins_a_cluster() or torch.cuda.is_available():
+    wants_gpu = spec.problem.algo.gains_from_gpu or had_gpu(summary)
+    if connection.joins_a_cluster() or (wants_gpu and torch.cuda.is_available()):
         return None
     try:
         found = allocate(spec.resources, [{"CPU": os.cpu_count() or 1}], trial=False)
@@ -48,17 +57,26 @@ class Allocator:
         self._requested: list[list[Bundle]] = []
         self._fit = cache(self._fit_anew)
 
-    def allocate(self, spec: Spec, summary: Mapping[str, Any] | None = None) -> Allocation:
-        """Return what a spec gets. A run whose summary says that it had no GPU is given none."""
-        asked, earlier = spec.resources, (summary or {}).get("resources")
-        if asked.gpus_per_learner is None and earlier and not earlier["learner"].get("GPU"):
-            asked = asked.model_copy(update={"gpus_per_learner": 0.0})
-        return self._fit(asked.model_dump_json(), spec.problem.algo.gains_from_gpu)
+    def allocate(
+        self, spec: Spec, summary: Mapping[str, Any] | None = None, gpu: float | None = None
+    ) -> Allocation:
+        """Return what a spec gets. A run that has started keeps to its kind of device.
 
-    def _fit_anew(self, resources: str, gains_from_gpu: bool) -> Allocation:
+        Args:
+            spec: The run's.
+            summary: Likewise.
+            gpu: Its share of one, unless it asks. Left out: a whole one, if it gains from any.
+        """
+        asked, had = spec.resources, had_gpu(summary)
+        if asked.gpus_per_learner is None and had is False:
+            asked = asked.model_copy(update={"gpus_per_learner": 0.0})
+        gpu = float(had or spec.problem.algo.gains_from_gpu) if gpu is None else gpu
+        return self._fit(asked.model_dump_json(), gpu)
+
+    def _fit_anew(self, resources: str, gpu: float) -> Allocation:
         asked = Resources.model_validate_json(resources)
         try:
-            return self._allot(asked, gains_from_gpu)
+            return self._allot(asked, gpu)
         except UnmetError:
             if not self._refit:
                 raise
@@ -71,17 +89,17 @@ class Allocator:
             learner_threads=asked.learner_threads,
             gpus_per_learner=0 if asked.gpus_per_learner == 0 else None,
         )
-        allocation = self._allot(fresh, gains_from_gpu)
+        allocation = self._allot(fresh, gpu)
         self._say(f"The stored resources do not fit this cluster. Using {allocation}.")
         return allocation
 
-    def _allot(self, asked: Resources, gains_from_gpu: bool) -> Allocation:
+    def _allot(self, asked: Resources, gpu: float) -> Allocation:
         def fitted(resources: Resources) -> Allocation:
-            return allocate(resources, connection.nodes(), trial=self._trial, gpu=gains_from_gpu)
+            return allocate(resources, connection.nodes(), trial=self._trial, gpu=gpu)
 
         if self.autoscales:
             in_driver = asked.learners == 0 and not self._trial
-            if gains_from_gpu and asked.gpus_per_learner is None and not in_driver:
+            if gpu and asked.gpus_per_learner is None and not in_driver:
                 self._grow([{"GPU": 1.0}])
             wanted = fitted(asked.model_copy(update={"wait_for_nodes": True}))
             self._grow(bundles := wanted.reserved(trial=self._trial))

@@ -1,8 +1,10 @@
-"""The GPU of the driver's own machine."""
+"""What GPUs there are, and the lease of one on the driver's own machine."""
 
 import json
 import os
 import shutil
+import subprocess
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -21,6 +23,27 @@ def unused_gpu() -> str | None:
     return (
         f"This machine has an NVIDIA driver, but learners use the CPU: {gpu_fault()} {GPU_REMEDY}"
     )
+
+
+def smallest_card() -> int | None:
+    """Return the memory of the smallest GPU of the cluster, or with none of this machine."""
+    if not ((ray := sys.modules.get("ray")) and ray.is_initialized()):
+        return min(_card_bytes(), default=None)
+    from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+    nodes = [node for node in ray.nodes() if node["Alive"] and node["Resources"].get("GPU")]
+    places = [NodeAffinitySchedulingStrategy(node["NodeID"], soft=False) for node in nodes]
+    asking = [ray.remote(num_cpus=0, scheduling_strategy=at)(_card_bytes).remote() for at in places]
+    return min((size for sizes in ray.get(asking) for size in sizes), default=None)
+
+
+def _card_bytes() -> list[int]:
+    """Ask the driver. To ask torch would take some of each card's memory."""
+    if not shutil.which("nvidia-smi"):
+        return []
+    query = ["nvidia-smi", "--query-gpu=memory.total", "--format=csv,noheader,nounits"]
+    lines = subprocess.run(query, capture_output=True, text=True).stdout.splitlines()
+    return [int(line) << 20 for line in lines if line.strip().isdecimal()]
 
 
 class _Lease:

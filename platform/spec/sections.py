@@ -30,7 +30,7 @@ class Resources(Settings):
     learners: Count | None = None
     """Learner actors. With 0 the driver learns; 2 or more train data-parallel."""
     gpus_per_learner: Annotated[float, Field(ge=0, le=1)] | None = None
-    """A fraction lets trials share a GPU. Left out: a GPU if there is one."""
+    """A fraction lets trials share a GPU. Left out: one if it helps, or a trial's share of it."""
     cpus_per_runner: NonNegativeFloat | None = None
     """CPUs reserved. Left out: 1, or a half or a quarter if that is what fits."""
     cpus_per_learner: NonNegativeFloat | None = None
@@ -71,7 +71,7 @@ class Sweeping(Settings):
     """ASHA keeps one in so many trials at each rung."""
     max_concurrent: PositiveInt | None = None
     """Trials at once, or stacks of them. Left out: as many as fit."""
-    stack: Annotated[int, Field(ge=1, le=256)] = 1
+    stack: Annotated[int, Field(ge=1, le=256)] | Literal["auto"] = "auto"
     """The most trials of `tasid` or PPO on one task that share a process, as one batched model."""
     tuned_by: Path | None = None
     """An earlier sweep's folder or `best.yaml`, whose chosen settings every trial takes."""
@@ -80,7 +80,7 @@ class Sweeping(Settings):
     def _has_a_budget(self) -> "Sweeping":
         if (self.search == "grid") != (self.trials is None):
             raise ValueError("sweep.trials goes with sweep.search=random or optuna. Give both.")
-        if self.stack > 1 and self.scheduler == "asha":
+        if self.stack not in (1, "auto") and self.scheduler == "asha":
             raise ValueError("ASHA cannot stop one trial of a stack. Leave out sweep.stack.")
         return self
 

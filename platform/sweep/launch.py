@@ -1,6 +1,5 @@
 """Start or resume a sweep, and keep its tables up to date."""
 
-import json
 import sys
 import threading
 import time
@@ -16,7 +15,8 @@ from blockrl.envs.common.validation import validate
 from blockrl.envs.goal.robot.connection import release
 from blockrl.platform.checks.preflight import admit
 from blockrl.platform.cluster import connection
-from blockrl.platform.cluster.allocator import Allocator
+from blockrl.platform.cluster.allocator import Allocator, had_gpu
+from blockrl.platform.cluster.gpus import smallest_card
 from blockrl.platform.console.display import Display
 from blockrl.platform.console.interrupts import Interrupts
 from blockrl.platform.runs.addresses import refuse_taken
@@ -29,8 +29,7 @@ from blockrl.platform.spec.sections import Sweeping
 from blockrl.platform.sweep.dispatch import TrialConfig
 from blockrl.platform.sweep.extending import extend
 from blockrl.platform.sweep.folder import Summary, SweepRecord, write_tables
-from blockrl.platform.sweep.plan import Plan, Trial, stacks
-from blockrl.platform.sweep.selection import task_of
+from blockrl.platform.sweep.plan import Plan, Trial, task_text
 from blockrl.platform.train.launch import Attempt, Console, discard, supervised
 
 _TABLES_EVERY_S = 5.0
@@ -123,6 +122,7 @@ class _Sweep:
         self._specs = dict(specs or {})
         self._summaries: dict[str, Summary] = {}
         self._shares: dict[str, float] = {}
+        self._sizes: dict[str, Any] = {}
         self._failures: dict[str, str] = {}
         self._signals = Interrupts()
         self._writing = threading.RLock()
@@ -182,12 +182,29 @@ class _Sweep:
         return list(map(self._config, added))
 
     def _config(self, trial: Trial) -> TrialConfig:
-        spec, storage = self._specs[trial.name], self._storage.child(trial.name)
-        task = json.dumps(task_of(spec.problem.algo.name, trial.settings), sort_keys=True)
-        allocation = self._allocator.allocate(spec, self._summaries[trial.name])
+        spec, summary = self._specs[trial.name], self._summaries[trial.name]
+        task, storage = task_text(spec, trial), self._storage.child(trial.name)
+        self._sizes[trial.name] = size = self._sizer.size(spec, task, had_gpu(summary))
+        allocation = self._allocator.allocate(spec, summary, size.gpu)
         sweep = self._storage.address.rpartition("/")[2]
-        stack = self._record.sweeping.stack if stacks(spec) else 1
-        return TrialConfig(trial.name, storage, allocation, task, trial.settings, sweep, stack)
+        return TrialConfig(trial.name, storage, allocation, task, trial.settings, sweep, size.stack)
+
+    def _size(self, trials: list[Trial], sweeping: Sweeping) -> tuple[list[TrialConfig], Sweeping]:
+        """Fit trials to the cluster, or raise `InputError`. Memory may limit how many run."""
+        from blockrl.platform.checks.costs import Costs
+        from blockrl.platform.sweep.sizing import Machines, Sizer, require_disk
+
+        machines = Machines(connection.nodes(), smallest_card(), self._allocator.autoscales)
+        tasks, costs = [task_text(self._specs[t.name], t) for t in trials], Costs()
+        self._sizer = Sizer(tasks, sweeping, machines, costs)
+        with redirect_stdout(sys.stderr):
+            configs = list(map(self._config, trials))
+        if isinstance(self._storage, LocalStorage):
+            new = [self._specs[t.name] for t in trials if had_gpu(self._summaries[t.name]) is None]
+            require_disk(new, self._storage.path, costs)
+            connection.check_shared(self._storage.path)
+        most = self._sizer.most_at_once(self._sizes.values())
+        return configs, sweeping.model_copy(update={"max_concurrent": most})
 
     def _tune(self, names: list[str], console: Console, refit: bool) -> None:
         specs = (
@@ -202,9 +219,8 @@ class _Sweep:
 
             self._allocator = allocator = Allocator(self._display.say, trial=True, refit=refit)
             wanted = set(names)
-            trial_configs = [self._config(t) for t in self._record.trials if t.name in wanted]
-            if isinstance(self._storage, LocalStorage):
-                connection.check_shared(self._storage.path)
+            trials = [trial for trial in self._record.trials if trial.name in wanted]
+            trial_configs, sweeping = self._size(trials, sweeping)
             signals.patient = True
             self._begin()
             self.started = True

@@ -81,7 +81,7 @@ def plan_sweep(raw: RawSpec, *, complete: bool = False) -> Plan:
         spec, settings = resolved(point)
         trials.append(Trial(trial_name(f"{index:0{width}d}", settings, varied), settings, owner))
         specs.append(spec)
-    if sweeping.stack > 1 and not any(map(stacks, specs)):
+    if sweeping.stack not in (1, "auto") and not any(map(stacks, specs)):
         raise InputError(
             f"sweep.stack is {sweeping.stack}, but none of these trials can be stacked. Only those "
             "of tasid, ppo and ppo-rnd can, with no runners or learners of their own."
@@ -92,6 +92,11 @@ def plan_sweep(raw: RawSpec, *, complete: bool = False) -> Plan:
 def stacks(spec: Spec) -> bool:
     """Return whether a trial can share a process with others."""
     return spec.problem.algo.stacks and not (spec.resources.runners or spec.resources.learners)
+
+
+def task_text(spec: Spec, trial: Trial) -> str:
+    """Return a text that is the same for the trials of one task."""
+    return json.dumps(task_of(spec.problem.algo.name, trial.settings), sort_keys=True)
 
 
 def varied_keys(points: list[dict[str, Any]]) -> list[str]:

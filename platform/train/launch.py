@@ -13,7 +13,7 @@ from blockrl.platform.checks.preflight import admit
 from blockrl.platform.cluster import connection
 from blockrl.platform.cluster.allocator import Allocator, allocation_without_ray
 from blockrl.platform.cluster.gpus import leased_gpu, unused_gpu
-from blockrl.platform.console.display import Display, output_to
+from blockrl.platform.console.display import Display, Reading, output_to
 from blockrl.platform.console.interrupts import Interrupts, catching_signals
 from blockrl.platform.runs.addresses import refuse_taken, resume_command
 from blockrl.platform.runs.folder import OWN_NAMES, RunFolder
@@ -21,6 +21,7 @@ from blockrl.platform.runs.progress_log import read_rows
 from blockrl.platform.runs.storage import LocalStorage, Storage, WorkingCopy, checkpoint_names
 from blockrl.platform.spec.keys import flatten
 from blockrl.platform.spec.resolve import Spec
+from blockrl.platform.train.forecast import Forecast
 from blockrl.platform.train.resuming import plan_resume, reopen
 
 _SHOWN_SCORES = ("score/return", "score/ratio", "score/train", "score/validation")
@@ -172,11 +173,11 @@ def _train(
         begin()
         attempt.changed = True
 
-    alone = allocation_without_ray(spec)
+    summary = RunFolder(working_copy.path).summary_if_sound() or {}
+    alone = allocation_without_ray(spec, summary)
     with supervised([spec], attempt, console, on_ray=not alone) as interrupts, ExitStack() as stack:
         from blockrl.platform.train.training import Training
 
-        summary = RunFolder(working_copy.path).summary_if_sound() or {}
         allocation = alone or Allocator(display.say, trial=False, refit=refit).allocate(
             spec, summary
         )
@@ -197,19 +198,26 @@ def _train(
             _as_interrupt(interrupts),
         ):
             interrupts.record_stop = training.record_stop
-            display.update(training.share_done(), "starting")
+            forecast, last = Forecast(training.share_done()), "starting"
+
+            def expect() -> None:
+                forecast.expect(training.share_done(), training.work_left(), last)
+                display.follow(forecast.read)
+
+            expect()
             interrupts.patient = True
             interrupts.needs_ray = bool(allocation.runners or allocation.learners)
             try:
                 while training.share_done() < 1 and not interrupts.signalled:
-                    row = training.step()
-                    display.update(training.share_done(), _describe(row))
+                    last = _describe(training.step())
+                    expect()
                 if interrupts.signalled:
                     training.pause()
                     raise KeyboardInterrupt
             finally:
                 interrupts.patient, interrupts.needs_ray = False, not alone
             training.finish()
+            display.follow(lambda: Reading(1, None, last))
     for warning in RunFolder(working_copy.path).read_summary().get("warnings", []):
         display.say(f"warning: {warning}")
 

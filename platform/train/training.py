@@ -115,6 +115,17 @@ class Training:
         """Return the part of the run that is over."""
         return self._surviving(lambda algo: algo.workers.progress.share_done(algo.workers.stop))
 
+    def work_left(self) -> dict[str, float] | None:
+        """Return the units of each kind of work from here to the final score, if they are known."""
+
+        def listed(algorithm: MethodAlgorithm) -> dict[str, float] | None:
+            if not (schedule := algorithm.method.schedule):
+                return None
+            planned = schedule(algorithm.workers, algorithm.workers.stop)
+            return {unit: work.units for unit, work in planned.items()}
+
+        return self._surviving(listed)
+
     def step(self) -> Row:
         """Run an iteration, log it, and save if that is due."""
         return self._surviving(self._step)

@@ -6,19 +6,20 @@ from typing import Any, TypeVar, cast
 import torch
 from torch import Tensor, nn
 
-from blockrl.algorithms.core.cost import Cost
+from blockrl.algorithms.core.cost import Planned, Schedule
 from blockrl.algorithms.core.method import Method, Metrics
 from blockrl.algorithms.core.policy import Arrays
 from blockrl.algorithms.core.settings import Stop
 from blockrl.algorithms.core.updates.objective import POLICY, Batch, Objective, Terms
 from blockrl.algorithms.goal.control.controller import SACController
-from blockrl.algorithms.goal.evaluation.cost import CostModel
+from blockrl.algorithms.goal.evaluation.cost import epochs_left, playing
 from blockrl.algorithms.goal.evaluation.diagnostics import monitor
 from blockrl.algorithms.goal.method import GoalParts, goal_method
 from blockrl.algorithms.goal.networks.actor_critic import mlp
 from blockrl.algorithms.goal.rollout.sampling import GoalWorkers, collect, warm_up
 from blockrl.algorithms.goal.settings.rewarded import RewardedSettings
 from blockrl.algorithms.goal.trainer import EncoderBatch, GoalTrainer, Representation, Reward
+from blockrl.envs.common.tally import updates_of
 
 S = TypeVar("S", bound=RewardedSettings)
 
@@ -123,14 +124,14 @@ def training_step(workers: GoalWorkers) -> Metrics:
     return workers.learn(JointRepresentation.fit, workers.settings.sac_updates) | monitor(workers)
 
 
-def estimate(workers: GoalWorkers, stop: Stop) -> Cost:
-    """Time a little of each kind of work, and scale it up."""
-    model = CostModel(workers, stop)
-    update = model.each(JointRepresentation.fit)
-    return model.cost(model.epochs * workers.settings.sac_updates * update)
+def schedule(workers: GoalWorkers, stop: Stop) -> Schedule:
+    """Return the work that is left."""
+    count = len(epochs := epochs_left(workers, stop)) * workers.settings.sac_updates
+    updates = Planned(count, lambda n: workers.learn(JointRepresentation.fit, n))
+    return playing(workers, epochs) | {updates_of(POLICY): updates}
 
 
 def rewarded_method(settings: type[S], representation: type[JointRepresentation[S]]) -> Method:
     """Return the method that differs from the other only in its representation."""
     parts = GoalParts(representation, reward=TrueDistance)
-    return goal_method(settings, training_step, parts, estimate=estimate)
+    return goal_method(settings, training_step, parts, schedule=schedule)

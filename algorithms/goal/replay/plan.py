@@ -4,8 +4,11 @@ Settings that are given "a domain" count for each of the task's training domains
 test domains shares the same totals among those.
 """
 
+import math
 from dataclasses import dataclass
 
+from blockrl.algorithms.core.cost import Work, total_work
+from blockrl.algorithms.core.settings import Stop
 from blockrl.algorithms.goal.replay.buffer import Layout
 from blockrl.algorithms.goal.settings.shared import GoalSettings
 from blockrl.envs.datasets.settings import LOGS
@@ -69,3 +72,30 @@ def plan_round(
     elif all_aligned:
         explored = 0
     return Round(explored, aligned, explored * layout.horizon + aligned * sequence)
+
+
+def count_epochs(settings: GoalSettings, task_spec: GoalTaskSpec, stop: Stop) -> int:
+    """Return the epochs of a whole run, if no episode ends early."""
+    domains = len(learning_domains(settings, task_spec))
+
+    def work(warmup: bool) -> Work:
+        plan = plan_round(settings, task_spec, warmup=warmup)
+        return Work(plan.explored + plan.aligned * domains, plan.steps, iterations=int(not warmup))
+
+    return max(total_work([work(True)], stop, work(False)).iterations, 1)
+
+
+def filled_slots(settings: GoalSettings, task_spec: GoalTaskSpec, stop: Stop) -> int:
+    """Return how many frames the buffers hold at the end of a run. Logs may fill them all."""
+    layout = buffer_layout(settings, task_spec)
+    explored = layout.domains * math.ceil(layout.replay_steps / layout.horizon)
+    sequences = math.ceil(layout.aligned_steps / layout.aligned_length)
+    if settings.logs:
+        explored = 0
+    else:
+        first, later = (plan_round(settings, task_spec, warmup=on) for on in (True, False))
+        epochs = count_epochs(settings, task_spec, stop)
+        explored = min(explored, first.explored + epochs * later.explored)
+        sequences = min(sequences, first.aligned + epochs * later.aligned)
+    aligned = sequences * layout.domains * (layout.aligned_length + 2)
+    return explored * (layout.horizon + 2) + aligned

@@ -1,25 +1,25 @@
 """Stream recorded episodes through the buffer, an epoch's worth at a time."""
 
 import itertools
-import math
 from typing import Any
 
 import numpy as np
 
 from blockrl.algorithms.core.collector import RolloutRequest
-from blockrl.algorithms.core.cost import Cost, seconds_of
+from blockrl.algorithms.core.cost import Planned, Schedule
 from blockrl.algorithms.core.settings import Stop
 from blockrl.algorithms.core.streams import stream
-from blockrl.algorithms.goal.evaluation.cost import CostModel
 from blockrl.algorithms.goal.replay.windows import count_windows
 from blockrl.algorithms.goal.rollout.sampling import GoalWorkers
 from blockrl.algorithms.goal.trainer import GoalTrainer
 from blockrl.algorithms.pasf_grounded.collector import GroundedCollector
 from blockrl.algorithms.pasf_grounded.settings import LOGGED_EPOCHS
+from blockrl.envs.common.tally import TALLY
 
 _A_REQUEST = 2500
 """Steps."""
 _TIMED = 500
+_READ = "steps read"
 
 
 def read(workers: GoalWorkers, steps: int) -> None:
@@ -43,32 +43,23 @@ def read(workers: GoalWorkers, steps: int) -> None:
     )
     requests = [RolloutRequest(GroundedCollector.read, [at for at, _ in own]) for _, own in groups]
     results = workers.sample(requests, by_reference="batches")
+    TALLY.add(_READ, sum(result["env_steps"] for result in results))
     workers.learn(GoalTrainer.store, *(result["batches"] for result in results))
     progress.notes["pieces"] = done + len(chosen)
 
 
-class LoggedCost(CostModel):
-    """Times reading in place of sampling. Scoring in an environment is left out."""
+def epochs_left(workers: GoalWorkers, stop: Stop) -> range:
+    """Return the epochs that have yet to end."""
+    return range(workers.progress.iteration, stop.iterations or LOGGED_EPOCHS)
 
-    def __init__(self, workers: GoalWorkers, stop: Stop) -> None:
-        self._workers, settings = workers, workers.settings
-        self.epochs = stop.iterations or LOGGED_EPOCHS
-        self._step = seconds_of(lambda: read(workers, _TIMED)) / workers.progress.env_steps
-        self.frames_now = workers.progress.env_steps
-        total = int(np.diff(_pieces(workers)[:, 1:]).sum())
-        self._held = min(total, int(settings.aligned_frames))
-        self._read = total if total == self._held else (1 + self.epochs) * settings.epoch_steps
 
-    def frames_after(self, epochs: int) -> int:
-        """Return the steps in replay."""
-        return self._held
-
-    def cost(self, learning: float) -> Cost:
-        """Return the run's cost, given the seconds that its updates will take."""
-        held = self._held * math.prod(self._workers.task_spec.layout.frame_shape)
-        weights = self._workers.learn(GoalTrainer.bytes_beside_frames)
-        cutouts = held * 4 // 3
-        return Cost(learning + self._read * self._step, held + cutouts, held + weights)
+def reading(workers: GoalWorkers, epochs: range) -> Schedule:
+    """Return the steps that these epochs read. Scoring in an environment is left out."""
+    settings, total = workers.settings, int(np.diff(_pieces(workers)[:, 1:]).sum())
+    steps = settings.warmup_steps * (0 in epochs) + len(epochs) * settings.epoch_steps
+    if total <= settings.aligned_frames:
+        steps = max(total - workers.progress.env_steps, 0)
+    return {_READ: Planned(steps, lambda count: read(workers, _TIMED * count))}
 
 
 def _pieces(workers: GoalWorkers) -> Any:

@@ -84,6 +84,10 @@ class GroundedRepresentation(Representation[PASFGroundedSettings]):
         own = self.teacher.latents(states)
         return torch.cat([own, self.finder.latents(states)], -1) if self.teacher.summing else own
 
+    def scratch_bytes(self) -> int:
+        """Return the size of the cutouts."""
+        return self.states.cutouts.nbytes
+
     def log_density(self, slots: Tensor) -> Tensor:
         """Return that of the objects alone. Seeking rare hands would lead them out of view."""
         return self._log_density(self.latents[slots])

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
@@ -62,19 +63,14 @@ def strongest(masks: Tensor, count: int, area: float, length: int) -> Tensor:
 
 def count_objects(masks: Tensor, most: int) -> int:
     """Return how many separate pieces of like size these frames' `solid` pixels often form."""
-    # Labelled here, as `check --gpu` must run where there is little more than torch.
-    shown = (masks > 0.5).float()
-    grown = torch.maximum(
-        functional.max_pool2d(shown, (1, 3), 1, (0, 1)),
-        functional.max_pool2d(shown, (3, 1), 1, (1, 0)),
-    )
-    pieces = grown * torch.arange(shown[0].numel(), device=masks.device).view(shown.shape[1:])
-    while not (spread := grown * functional.max_pool2d(pieces, 3, 1, 1)).equal(pieces):
-        pieces = spread
-    sizes = torch.zeros_like(shown).flatten(1)
-    sizes.scatter_add_(1, pieces.flatten(1).long(), shown.flatten(1))
-    least = (sizes.amax(1, keepdim=True) / 4).clamp(min=_FEWEST_PIXELS)
-    return min(int((sizes >= least).sum(1).float().quantile(1 - _APART)), most)
+    from scipy import ndimage  # Here, since a loaded policy never needs it.
+
+    counts = []
+    for shown in (masks > 0.5).cpu().numpy():
+        pieces, _ = ndimage.label(ndimage.binary_dilation(shown), np.ones((3, 3)))
+        sizes = np.bincount(pieces[shown], minlength=1)
+        counts.append((sizes >= max(sizes.max() / 4, _FEWEST_PIXELS)).sum())
+    return min(int(np.quantile(counts, 1 - _APART)), most)
 
 
 def describe(probs: Tensor, cutouts: Tensor, count: int, area: float, length: int) -> Tensor:

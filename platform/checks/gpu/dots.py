@@ -8,13 +8,14 @@ from gymnasium.spaces import Box, Dict
 from numpy.typing import NDArray
 
 _SIDE, _HALF = 48, 3
+_WHITE, _ORANGE = np.array([[255, 255, 255], [250, 110, 0]])
 
 
 class Dots(gymnasium.Env[Any, Any]):
-    """A white square that moves over a wall of one grey."""
+    """A white square that moves over a wall of one grey. With `block`, it pushes an orange one."""
 
-    def __init__(self, wall: int = 0) -> None:
-        self._wall = wall
+    def __init__(self, wall: int = 0, block: bool = False) -> None:
+        self._wall, self._count = wall, 1 + block
         image = Box(0, 255, (_SIDE, _SIDE, 3), np.uint8)
         self.observation_space = Dict(observation=image, desired_goal=image)
         self.action_space = Box(-1, 1, (2,), np.float32)
@@ -22,21 +23,26 @@ class Dots(gymnasium.Env[Any, Any]):
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
         """Draw a start and a goal."""
         super().reset(seed=seed)
-        self._place, self._goal = self.np_random.uniform(_HALF, _SIDE - _HALF, (2, 2))
+        self._places, self._goal = self.np_random.uniform(_HALF, _SIDE - _HALF, (2, self._count, 2))
         return self._observe()
 
     def step(self, action: NDArray[np.float32]) -> tuple[Any, float, bool, bool, dict[str, Any]]:
         """Move by up to two pixels."""
-        self._place = np.clip(self._place + 2 * action, _HALF, _SIDE - _HALF)
+        ahead = (self._places - self._places[0]) @ action >= 0
+        touching = np.abs(self._places - self._places[0]).max(axis=1) < 2 * _HALF
+        moves = 2 * np.outer(ahead & touching, action)
+        self._places = np.clip(self._places + moves, _HALF, _SIDE - _HALF)
         observation, info = self._observe()
         return observation, 0.0, False, False, info
 
     def _observe(self) -> tuple[Any, dict[str, Any]]:
-        images = {"observation": self._draw(self._place), "desired_goal": self._draw(self._goal)}
-        return images, {"distance": np.linalg.norm(self._place - self._goal) / _SIDE}
+        images = {"observation": self._draw(self._places), "desired_goal": self._draw(self._goal)}
+        return images, {"distance": np.linalg.norm(self._places[-1] - self._goal[-1]) / _SIDE}
 
-    def _draw(self, place: NDArray[np.float64]) -> NDArray[np.uint8]:
-        # Edges blend, so that an action that rounds differently changes a pixel by a step at most.
-        rows, columns = (_HALF - np.abs(np.arange(_SIDE) - place[:, None])).clip(0, 1)
-        grey = self._wall + (255 - self._wall) * np.outer(rows, columns)
-        return grey.astype(np.uint8)[..., None].repeat(3, axis=2)
+    def _draw(self, places: NDArray[np.float64]) -> NDArray[np.uint8]:
+        image = np.full((_SIDE, _SIDE, 3), float(self._wall))
+        for place, colour in zip(places, (_WHITE, _ORANGE), strict=False):
+            # Edges blend, so an action that rounds differently changes a pixel by a step at most.
+            rows, columns = (_HALF - np.abs(np.arange(_SIDE) - place[:, None])).clip(0, 1)
+            image += (colour - image) * np.outer(rows, columns)[..., None]
+        return image.astype(np.uint8)

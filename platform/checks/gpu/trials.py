@@ -2,79 +2,97 @@
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
+from unittest.mock import patch
 
 import numpy as np
 import torch
 from torch.overrides import TorchFunctionMode
 
+from blockrl.algorithms.core.cost import seconds_each
 from blockrl.algorithms.core.method import Metrics
 from blockrl.algorithms.core.plain import PlainRun
 from blockrl.algorithms.core.problem import Problem, resolve_problem
 from blockrl.algorithms.core.registry.methods import find_algorithm
 from blockrl.algorithms.core.settings import PresetName
+from blockrl.algorithms.goal.control import controller
 from blockrl.envs.common.findings import Finding
+from blockrl.envs.common.tally import STEPS
 from blockrl.platform.checks.conformance import DOTS, LOCK
+from blockrl.platform.checks.costs import Costs, in_words
 
 _ITERATIONS = 2
 _TOLERANCE, _ROUNDING = 0.05, 1e-3
 """Losses agree within this share plus this much. Adam makes a full step of a rounding error."""
 _GRAPHED_UPDATES = 8
-_TIMED_UPDATES = {"cpu": 8, "cuda": 200}
 _COUNTS = ("_updates", "_batches")
+_SMALL_BATCHES = {"minibatch": 4, "batch_size": 4}
+"""So that a discrete method's `smoke` rounds are long enough to be replayed."""
 _SHORT_ROUNDS = {"warmup_steps": 320, "epoch_steps": 96, "aligned_length": 16, "eval_every": 1000}
-_SHORT_DISCRETE = {"n_d": 200, "epochs": 4, "iteration_episodes": 200, "eval_episodes": 32}
+_SHORT_DISCRETE = {"n_d": 500, "epochs": 4, "iteration_episodes": 500, "eval_episodes": 32}
+_TIMED_S = 1.0
+_WITH_BLOCK = DOTS | {"kwargs": {"block": True}, "horizon": 32}
+_GROUNDING = {
+    **{"warmup_steps": 1280, "warmup_hold": 8, "aligned_frames": 2000, "replay_frames": 2000},
+    **{"channels": 12, "pairs": 12, "lr": 1e-2, "hand_updates": 300, "grounding_updates": 20},
+}
 
 
 def compare_losses(name: str, device: str) -> Finding:
-    """Train a few updates on the device and on the CPU, from the same random numbers."""
+    """Train a few eager updates on the device and on the CPU, from the same random numbers."""
     losses = []
     for where in ("cpu", device):
         # For longer rounds of SAC, a CPU draws several batches at once.
-        run = PlainRun(_problem(name, "smoke", sac_updates=1), device=where)
-        with _HostDraws(), torch.backends.cudnn.flags(True, deterministic=True, allow_tf32=False):
+        run = _run(_problem(name, "smoke", sac_updates=1, cuda_graphs=False), where)
+        with _HostDraws():
             losses.append(_losses(run))
     return _agreement(losses[0], losses[1], "the CPU's")
 
 
+def graphs(name: str, device: str) -> Finding:
+    """Compare the losses of replayed updates with those of eager ones."""
+    eager, graphed = (_graphed_run(name, device, cuda_graphs=on) for on in (False, True))
+    with patch.object(controller, "_DRAWN", 1):  # A graph draws one batch at a time.
+        found = _agreement(_losses(eager), _losses(graphed), "eager updates'")
+    arithmetic = graphed.trainer.arithmetic()
+    for loss, cause in arithmetic.compiled.items():
+        return Finding("error", f"no graph holds the updates of {loss}, since {cause}.")
+    if not arithmetic.graphed:
+        return Finding("ok", "it takes no gradient steps that a graph could hold.")
+    text = f"with graphs of {', '.join(arithmetic.graphed)}, {found.text}"
+    return Finding(found.level, text, "Set algo.cuda_graphs=false." * (found.level != "ok"))
+
+
 def resume(name: str, device: str) -> Finding:
-    """Save after an iteration, restore into a new learner, and train both on."""
-    unbroken, resumed = (PlainRun(_problem(name, "smoke"), device=device) for _ in range(2))
-    unbroken.step()
-    resumed.restore(unbroken)
-    for run in (unbroken, resumed):
-        run.step()
-    first, second = (run.workers.snapshot().weights for run in (unbroken, resumed))
-    if differing := [key for key in first if not np.array_equal(first[key], second[key])]:
-        text = f"a resumed run leaves the unbroken one, in {differing[0]}."
-        return Finding("error", text, "Runs will train, but not repeat bit for bit.")
-    return Finding("ok", "a resumed run ends on the same bytes.")
+    """Train a twin, and a learner that is restored after an iteration. All must end alike."""
+    return _repeatable(lambda: _graphed_run(name, device))[0]
+
+
+def with_objects(name: str, device: str) -> Finding:
+    """Do the same on a task with an object, which the method must find."""
+    problem = _problem(name, "smoke", _GRAPHED_UPDATES, env=_WITH_BLOCK, **_GROUNDING)
+    found, run = _repeatable(lambda: _run(problem, device))
+    if (notes := run.workers.progress.notes)["objects"] != 1:
+        return Finding("error", f"it finds {notes['objects']} objects, where there is one.")
+    return replace(found, text=f"it finds the object, and {found.text}")
 
 
 def speed(name: str, device: str) -> Finding:
-    """Time the learner with the paper's networks and batches, after an untimed iteration."""
-    ours, host = _rate(name, device), _rate(name, "cpu")
-    return Finding(
-        "ok", f"{ours:,.1f} updates a second, beside {host:,.1f} on one thread of the CPU."
-    )
+    """Time the same updates at the paper's sizes, on the device and on one thread of the CPU."""
+    problem = _problem(name, "paper")
+    if on_gpu := device == "cuda":
+        torch.cuda.reset_peak_memory_stats()
+    ours, host = (_rates(PlainRun(problem, device=where)) for where in (device, "cpu"))
+    rates = (f"{ours[unit]:,.1f} {unit} a second, beside {host[unit]:,.1f}" for unit in ours)
+    text = f"{'; '.join(rates)}, eagerly on one thread of the CPU."
+    if on_gpu:
+        used, allowed = torch.cuda.max_memory_allocated(), Costs().footprint(problem).on_gpu
+        text += f" Its tensors took {in_words(used)}, of an estimated {in_words(allowed)}."
+    return Finding("ok", text)
 
 
-def graphs(name: str, device: str) -> Finding:
-    """Capture the CUDA graphs, compare their losses with plain updates', and time them."""
-    plain, graphed = (
-        _losses(PlainRun(_problem(name, "smoke", _GRAPHED_UPDATES, cuda_graphs=on), device=device))
-        for on in (False, True)
-    )
-    found = _agreement(plain, graphed, "plain updates'")
-    rate = _rate(name, device, cuda_graphs=True)
-    text = f"with CUDA graphs, {rate:,.1f} updates a second, and {found.text}"
-    return Finding(found.level, text, "Leave algo.cuda_graphs off." * (found.level != "ok"))
-
-
-def trials_of(name: str) -> list[Callable[[str, str], Finding]]:
-    """Return a method's trials. A failed capture spoils its process, so that comes last."""
-    graphed = "cuda_graphs" in find_algorithm(name).settings().model_fields
-    return [compare_losses, resume, speed, *([graphs] if graphed else [])]
+OF_EVERY_METHOD = compare_losses, graphs, resume
 
 
 class _HostDraws(TorchFunctionMode):
@@ -93,15 +111,44 @@ class _HostDraws(TorchFunctionMode):
         return args[0].copy_(drawn) if function.__name__.endswith("_") else drawn.to(own.device)
 
 
-def _problem(name: str, preset: PresetName, updates: int = 0, **settings: Any) -> Problem:
+def _problem(
+    name: str, preset: PresetName, updates: int = 0, env: Any = None, **settings: Any
+) -> Problem:
     """Return a short run. With `updates`, every round of a goal method has so many."""
     fields = find_algorithm(name).settings().model_fields
     goal = find_algorithm(name).settings().kind == "goal"
     short = (_SHORT_ROUNDS if goal else _SHORT_DISCRETE) if preset == "paper" else {}
     counts = {key: updates for key in fields if goal and updates and key.endswith(_COUNTS)}
-    given = {**short, **counts, "diagnostics_every": 0, "sac_from": 0, **settings}
+    given = {**short, **counts, "diagnostics_every": 0, "sac_from": 0, "compile": False, **settings}
     algo = {"name": name} | {key: value for key, value in given.items() if key in fields}
-    return resolve_problem(algo, DOTS if goal else LOCK, preset=preset, stop={"iterations": 100})
+    env = env or (DOTS if goal else LOCK)
+    return resolve_problem(algo, env, preset=preset, stop={"iterations": 100})
+
+
+def _run(problem: Problem, device: str) -> PlainRun:
+    run = PlainRun(problem, device=device)
+    run.trainer.updater.has_graphs = True  # In a rehearsal too.
+    return run
+
+
+def _graphed_run(name: str, device: str, **settings: Any) -> PlainRun:
+    return _run(_problem(name, "smoke", _GRAPHED_UPDATES, **_SMALL_BATCHES, **settings), device)
+
+
+def _repeatable(new_run: Callable[[], PlainRun]) -> tuple[Finding, PlainRun]:
+    unbroken, twin, resumed = (new_run() for _ in range(3))
+    for run in (unbroken, twin):
+        run.step()
+    resumed.restore(unbroken)
+    for run in (unbroken, twin, resumed):
+        run.step()
+    first = unbroken.workers.snapshot().weights
+    for what, run in (("a second run of one seed", twin), ("a resumed run", resumed)):
+        second = run.workers.snapshot().weights
+        if differing := [key for key in first if not np.array_equal(first[key], second[key])]:
+            text = f"{what} leaves the first, in {differing[0]}."
+            return Finding("error", text, "Runs will train, but not repeat bit for bit."), run
+    return Finding("ok", "a second run and a resumed one end on the same bytes."), unbroken
 
 
 def _losses(run: PlainRun) -> Metrics:
@@ -126,9 +173,12 @@ def _agreement(expected: Metrics, found: Metrics, whose: str) -> Finding:
     return Finding("ok", f"{len(gaps)} losses are within {gaps[worst]:.2%} of {whose}.")
 
 
-def _rate(name: str, device: str, **settings: Any) -> float:
-    run = PlainRun(_problem(name, "paper", _TIMED_UPDATES[device], **settings), device=device)
-    run.step()
-    before = run.trainer.updates
-    seconds = run.step()["time/learning_s"]
-    return (run.trainer.updates - before) / seconds
+def _rates(run: PlainRun) -> dict[str, float]:
+    """Return each loss's updates a second. A method with no schedule is timed by the iteration."""
+    if not run.method.schedule:
+        run.step()
+        return {"iterations": 1 / run.step()["time/learning_s"]}
+    schedule = run.method.schedule(run.workers, run.workers.stop)
+    schedule[STEPS].probe(1)
+    updating = {unit: work for unit, work in schedule.items() if unit.endswith("updates")}
+    return {u: 1 / seconds_each(u, work.probe, _TIMED_S) for u, work in updating.items()}
