@@ -19,6 +19,9 @@ from blockrl.envs.datasets.logs import fingerprinted
 from blockrl.envs.datasets.settings import NO_ENV, DataSettings
 from blockrl.envs.registry import ENVIRONMENTS, bundled_name, env_settings_class, installed_task
 
+_SMOKE_HORIZON = 50
+"""Under `smoke`, a scene's own time limit is cut to this."""
+
 
 @dataclass(frozen=True)
 class Problem:
@@ -82,6 +85,9 @@ def resolve_problem(
     env_settings = env_settings.anchored(folder).seeded(seed)
     if complete:
         env_settings = env_settings.completed(folder)
+        if preset == "smoke" and env_class.kind == "goal" and env.get("horizon") is None:
+            horizon = min(env_settings.model_dump()["horizon"], _SMOKE_HORIZON)
+            env_settings = env_settings.model_copy(update={"horizon": horizon})
     algo = hooks.migrate_settings(algo_class, algo)
     defaults = algo_class.preset_given(preset, env_settings, algo)
     settings = validate(algo_class, defaults.algo | algo, "algo")

@@ -210,15 +210,15 @@ def schedule(workers: GroundedWorkers, stop: Stop) -> Schedule:
     """Return the work that is left. SAC counts only once it has been chosen."""
     settings, learn = workers.settings, workers.learn
     epochs = logs.epochs_left(workers, stop) if settings.data else epochs_left(workers, stop)
-    first, later = 0 in epochs, sum(_encoder_updates(settings, epoch) for epoch in epochs)
+    first, later = 0 in epochs, [_encoder_updates(settings, epoch) for epoch in epochs]
     by_sac = workers.progress.notes.get("controller") == "sac"
     return (logs.reading if settings.data else playing)(workers, epochs) | {
         updates_of("teacher"): Planned(
-            first * settings.hand_updates + _TUNED * later,
+            first * settings.hand_updates + sum(math.ceil(_TUNED * count) for count in later),
             lambda count: learn(Grounded.fit_teacher, _TIMED * count, settings.lr, ["hand"]),
         ),
         updates_of("student"): Planned(
-            first * settings.grounding_updates + later,
+            first * settings.grounding_updates + sum(later),
             lambda count: learn(Grounded.fit_student, _TIMED * count),
         ),
         updates_of(POLICY): Planned(

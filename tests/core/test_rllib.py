@@ -1,11 +1,14 @@
 """The methods as RLlib algorithms, on real actors."""
 
+import threading
+
 import numpy as np
 import pytest
 from ray import tune
 
 import blockrl
 from blockrl.algorithms.core.rllib.algorithm import algorithm_class
+from blockrl.algorithms.core.rllib.failures import WorkerError
 from blockrl.algorithms.pasf import PASFConfig
 from blockrl.algorithms.ppo import PPOConfig
 from blockrl.algorithms.tasid import TASID, TASIDConfig
@@ -143,5 +146,13 @@ def test_two_learners_keep_equal_weights_and_resume(algo):
         assert same(*unbroken)
         assert not same(halfway[0], unbroken[0])
         assert all(same(unbroken[0], resumed) for resumed in weights_by_rank(algorithm))
+
+        def fail_on_one(learner):
+            if learner.trainer.rank:
+                raise MemoryError("on the second rank")
+            threading.Event().wait()  # As it would for the other's gradients.
+
+        with pytest.raises(WorkerError, match="MemoryError: on the second rank"):
+            algorithm.learners.all(fail_on_one)
     finally:
         algorithm.stop()

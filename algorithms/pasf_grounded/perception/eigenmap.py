@@ -4,6 +4,7 @@ A network that learns a contrast in time folds mirror images onto each other, su
 is bent to either side. Their cutouts differ, so the graph keeps them apart.
 """
 
+import warnings
 from collections.abc import Sequence
 
 import torch
@@ -35,15 +36,19 @@ def eigenmap(cutouts: Tensor, episodes: Sequence[Tensor], size: int) -> Tensor:
         episodes: The states of each.
         size: How many coordinates.
     """
+    from scipy.sparse import csr_matrix
+    from scipy.sparse.csgraph import laplacian
+    from sklearn.manifold import spectral_embedding
+
     owners, nodes, nearest = _neighbours(cutouts, episodes)
     graph = nodes.new_zeros((len(nodes), len(nodes))).scatter_(1, nearest, 1.0)
     graph.diagonal(1).add_(_STEP_WEIGHT * (owners.diff() == 0))
-    graph = graph + graph.T
-    scales = graph.sum(1, keepdim=True).rsqrt()
-    values, vectors = torch.linalg.eigh(scales * graph * scales.T)
-    kept = slice(-size - 1, -1)  # The last is constant.
-    coordinates = scales * vectors[:, kept] * (1 - values[kept]).clamp(min=_LEAST_RATE).rsqrt()
-    coordinates = functional.pad(coordinates / coordinates.std(), (0, size - len(values[kept])))
+    graph = csr_matrix((graph + graph.T).numpy(force=True), dtype=float)
+    with warnings.catch_warnings(action="ignore"):  # That the graph may have several parts.
+        vectors = spectral_embedding(graph, n_components=min(size, len(nodes) - 2), random_state=0)
+    rates = (vectors * (laplacian(graph) @ vectors)).sum(0)  # Their eigenvalues.
+    coordinates = nodes.new_tensor(vectors / rates.clip(min=_LEAST_RATE) ** 0.5)
+    coordinates = functional.pad(coordinates / coordinates.std(), (0, size - len(rates)))
     chunks = torch.cat(tuple(episodes)).split(256)
     alike = torch.cat([torch.cdist(_blurred(cutouts[chunk]), nodes).argmin(1) for chunk in chunks])
     return coordinates[alike]

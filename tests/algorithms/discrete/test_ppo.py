@@ -240,8 +240,8 @@ def test_the_estimate_counts_pretraining_and_covers_the_checkpoint():
 
     costs = [run.method.estimate(run.workers, Stop(episodes=10)) for run in (short, long)]
 
-    assert costs[1].seconds > 1000 * costs[0].seconds > 0
-    assert costs[0].checkpoint_bytes > 3 * flat_weights(short.trainer).nbytes
+    assert costs[1] > 1000 * costs[0] > 0
+    assert short.trainer.footprint(Stop()).checkpoint > 3 * flat_weights(short.trainer).nbytes
 
 
 @pytest.mark.parametrize("pixels", [False, True], ids=["numbers", "pixels"])

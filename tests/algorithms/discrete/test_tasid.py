@@ -237,9 +237,9 @@ def test_the_update_loop_stays_on_its_device(env, monkeypatch):
 def test_the_estimate_gives_the_bytes_that_a_run_holds():
     run = PlainRun(problem({"name": "lock"}, "smoke"))
 
-    cost = run.method.estimate(run.workers, run.workers.stop)
-    assert cost.buffer_bytes == 32 * 2 * 16 * 4
-    assert cost.seconds > 0
+    size = run.trainer.footprint(run.workers.stop)
+    assert size.held - size.checkpoint == 32 * 2 * 16 * 4
+    assert run.method.seconds(run.workers) > 0
 
 
 def test_too_many_starts_are_sent_to_the_other_method(tmp_path):

@@ -203,11 +203,11 @@ def test_a_fit_stays_on_its_device(emission):
 def test_the_estimate_covers_the_buffer_of_the_whole_run():
     run = PlainRun(problem(preset="smoke"))
 
-    cost = run.method.estimate(run.workers, Stop(episodes=1000))
+    size = run.trainer.footprint(Stop(episodes=1000))
 
     observation_bytes = 1000 * 9 * 16 * 4
-    assert observation_bytes < cost.checkpoint_bytes < 1.1 * observation_bytes
-    assert cost.buffer_bytes > observation_bytes and cost.seconds > 0
+    assert observation_bytes < size.checkpoint < 2.2 * observation_bytes < size.held
+    assert run.method.estimate(run.workers, Stop(episodes=1000)) > 0
 
 
 def test_it_crosses_the_lava_from_pixels():

@@ -9,6 +9,7 @@ from torch.utils._pytree import tree_leaves
 from blockrl.algorithms.core.plain import PlainRun
 from blockrl.algorithms.core.problem import resolve_problem
 from blockrl.algorithms.core.settings import Stop
+from blockrl.algorithms.core.state.packing import Packed
 from blockrl.algorithms.core.trainer import DivergedError
 from blockrl.algorithms.goal.control.controller import SACController
 from blockrl.algorithms.goal.control.rewarded import JointRepresentation
@@ -19,6 +20,7 @@ from blockrl.algorithms.goal.trainer import Goals, GoalTrainer
 from blockrl.algorithms.pasf.parts import VAERepresentation
 from blockrl.algorithms.pasf_grounded.perception.representation import GroundedRepresentation
 from blockrl.envs.common.errors import InputError
+from blockrl.envs.common.tally import STEPS, TALLY
 from tests.algorithms.goal_toys import HORIZON, METHODS, WALLS, Slider, toy_run
 
 TASKS = ["reach", "door", "push", "pickup"]
@@ -285,16 +287,24 @@ def test_ranks_draw_their_own_batches_but_keep_the_same_buffers_and_goals():
 
 
 @pytest.mark.parametrize("name", ["pasf", "pasf-grounded", "dbc"])
-def test_the_estimate_knows_the_size_of_the_buffers(name):
-    run = toy_run(name, replay_frames=4 * HORIZON, stop={"env_steps": 200})
+def test_a_new_run_knows_its_buffers_and_the_work_that_it_will_count(name):
+    def new(**options):
+        return toy_run(name, replay_frames=4 * HORIZON, stop={"env_steps": 200}, **options)
 
-    cost = run.method.estimate(run.workers, run.workers.stop)
+    run, blank = new(), new(device="meta").trainer
+    planned, before = run.method.schedule(run.workers, run.workers.stop), TALLY.counts.copy()
+    size = blank.footprint(run.workers.stop)
 
-    real = trained(toy_run(name, replay_frames=4 * HORIZON, stop={"env_steps": 200}))
-    frames = real.trainer.state_dict()["buffer"]["frames"]
-    assert cost.buffer_bytes == sum(part.nbytes for part in frames) < cost.checkpoint_bytes
-    assert cost.seconds > 0
-    assert run.method.estimate(run.workers, Stop(iterations=1)).buffer_bytes < cost.buffer_bytes
+    run.finish()
+
+    done, stored = TALLY.counts - before, Packed(run.trainer.state_dict()).manifest["blobs"]
+    frames = sum(part.nbytes for part in run.trainer.state_dict()["buffer"]["frames"])
+    assert frames < size.held < size.on_gpu and blank.footprint(Stop(iterations=1)) < size
+    assert size.checkpoint == pytest.approx(sum(n for blob in stored for _, n in blob), rel=0.05)
+    for unit in (unit for unit in planned if unit.endswith("updates") and planned[unit].units):
+        assert done[unit] == planned[unit].units
+    assert done[STEPS] == pytest.approx(planned[STEPS].units, rel=0.5)
+    assert run.method.seconds(new().workers) > 0
 
 
 def test_a_vae_that_is_no_longer_finite_stops_the_run():

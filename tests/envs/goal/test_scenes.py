@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from blockrl.algorithms.core.problem import resolve_problem
 from blockrl.envs.common.errors import InputError
 from blockrl.envs.goal.audit import audit
 from blockrl.envs.scenes.simulation import Simulation, place
@@ -218,3 +219,15 @@ def test_a_stock_task_is_posed_at_its_own_goal_with_its_marker_hidden(name, site
             goal = np.maximum(goal, (0, 0, 0.42))
         np.testing.assert_allclose(posed.site(site).xpos[: len(goal)], goal, atol=2e-3)
     assert "target" in worked_out.describe().partition("Hidden")[2]
+
+
+@pytest.mark.parametrize(
+    ("preset", "given", "horizon"),
+    [("cpu", {}, 1000), ("smoke", {}, 50), ("smoke", {"horizon": 80}, 80)],
+)
+def test_smoke_cuts_a_long_time_limit_unless_a_horizon_is_given(preset, given, horizon):
+    env = {"name": "InvertedPendulum-v5", **given}
+
+    assert (
+        resolve_problem({"name": "pasf"}, env, preset=preset, complete=True).env.horizon == horizon
+    )

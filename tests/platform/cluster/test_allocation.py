@@ -16,7 +16,9 @@ def test_left_out_resources_fit_the_machine():
 
 
 def test_trials_start_no_actor_and_share_a_gpu():
-    assert allocate(Resources(), GPU_BOX, trial=True).bundles() == [{"CPU": 1, "GPU": 0.25}]
+    assert allocate(Resources(), GPU_BOX, trial=True, gpu=0.25).bundles() == [
+        {"CPU": 1, "GPU": 0.25}
+    ]
 
 
 def test_actors_share_cpus_rather_than_wait_for_good():
@@ -99,3 +101,15 @@ def test_a_run_on_a_cluster_at_zero_works_on_the_new_node(from_zero):
     allocation = from_zero({}, trial=False)
 
     assert (allocation.runners, allocation.learners) == (4, 1)
+
+
+@pytest.mark.parametrize(("had", "gets"), [(None, 0), (0.25, 1)])
+def test_small_networks_claim_no_gpu_unless_they_began_on_one(had, gets, monkeypatch):
+    monkeypatch.setattr(allocator.connection, "nodes", lambda: GPU_BOX)
+    monkeypatch.setattr(allocator.autoscaler, "is_present", lambda: False)
+    spec = small_spec("tasid", {"resources.gpus_per_learner": None})
+    summary = {"resources": {"learner": {"GPU": had}}} if had else {}
+
+    allocation = allocator.Allocator(print, trial=False, refit=False).allocate(spec, summary)
+
+    assert allocation.learner["GPU"] == gets

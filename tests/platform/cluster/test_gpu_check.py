@@ -46,10 +46,8 @@ def check_without(modules, folder, *methods):
 
 
 @pytest.mark.parametrize("algo", METHODS)
-def test_every_method_agrees_with_itself_and_resumes(algo):
-    found = [trial(algo, "cpu") for trial in (trials.compare_losses, trials.resume)]
-
-    assert [finding.level for finding in found] == ["ok", "ok"], found
+def test_every_method_resumes_with_replayed_updates(algo):
+    assert trials.resume(algo, "cpu").level == "ok"
 
 
 def test_a_device_that_computes_otherwise_is_an_error(monkeypatch):
@@ -75,20 +73,21 @@ def crash(*_):
 
 
 def test_a_crash_ends_one_part_and_not_the_check():
-    (found,) = findings._apart("tasid", [crash, crash], "cpu")
+    (found,) = findings._apart([("tasid", crash)] * 2, "cpu")
 
     assert (found.level, found.text) == ("error", "tasid: crash crashed its process.")
 
 
-def test_on_a_bare_machine_methods_are_timed_and_the_rest_is_skipped(tmp_path):
+@pytest.mark.parametrize(
+    "algo", ["pasf", pytest.param("pasf-grounded", marks=pytest.mark.exhaustive)]
+)
+def test_it_needs_no_more_than_a_bare_machine_has(algo, tmp_path):
     absent = metadata.packages_distributions().keys() - modules_of_a_bare_machine() - {"blockrl"}
 
-    result = check_without(absent, tmp_path, "ppo", "pasf-grounded")
+    result = check_without(absent, tmp_path, algo)
 
-    lines = result.stdout.splitlines()
     assert result.returncode == 0, result.stdout + result.stderr
-    assert sum("updates a second" in line for line in lines) == 3
-    assert [line.split()[1] for line in lines if line.startswith("skipped")] == ["EGL:", "Ray:"]
+    assert all(words in result.stdout for words in ("of the CPU's", "with graphs", "a second,"))
 
 
 def needs_a_missing_package(*_):

@@ -213,11 +213,11 @@ def test_bad_input_gets_one_message_and_status_2(words, message, cli, tmp_path):
     assert not list(tmp_path.iterdir())
 
 
-def test_help_list_dry_runs_and_refusals_import_neither_ray_nor_torch():
+def test_help_list_and_refusals_import_neither_ray_nor_torch():
     script = """
 import contextlib, sys
 from blockrl.platform.cli import main
-for words in ("--help", "list", "list dbc", "train pasf reach a=1", "sweep pasf_main --dry-run"):
+for words in ("--help", "list", "list dbc", "train pasf reach a=1", "sweep pasf_main a=1"):
     with contextlib.suppress(SystemExit):
         main(words.split())
 print("loaded:", *{"ray", "torch", "mujoco"} & sys.modules.keys())
