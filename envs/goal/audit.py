@@ -32,7 +32,7 @@ class Photographed(Protocol):
         """Return what was chosen for the user."""
 
     def subject_pixels(self) -> float:
-        """Return the pixels that the thing that counts usually covers in a goal image."""
+        """Return the pixels that the subject usually covers in a goal image."""
 
 
 def audit(task: GoalTask) -> list[Finding]:
@@ -87,7 +87,7 @@ def _visibility(task: GoalTask, replay: Rollout) -> Finding:
     """Count the pixels of what counts, or else those in which goals differ from their starts."""
     layout = task.task_spec.layout
     if isinstance(task, Photographed):
-        what, pixels = "The thing that counts covers", task.subject_pixels()
+        what, pixels = "The subject covers", task.subject_pixels()
         remedy = "Raise env.size, or bring the camera closer with env.view."
     else:
         gaps = np.abs(replay.goals.astype(np.int16) - replay.frames[:, 0]).max(axis=-1)

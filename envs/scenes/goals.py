@@ -39,7 +39,7 @@ def draw_from_play(achieved: Vector, start: Vector, rng: np.random.Generator) ->
 
 
 class Poser:
-    """Moves the thing that counts to a goal, and leaves the rest as the episode began.
+    """Moves the subject to a goal, and leaves the rest as the episode began.
 
     Inverse kinematics starts from the nearest state of play, and moves the joints together as play
     did. So a hand keeps the bearing that its controller gives it, and an idle base stays put.
@@ -88,7 +88,7 @@ class Poser:
         self._hand_tree = point_trees[self.hand or 0]
 
     def as_in_play(self, start: Pose, state: int) -> Pose:
-        """Return the start, with the thing that counts as it was in a state of play."""
+        """Return the start, with the subject as it was in a state of play."""
         return np.where(self._own, self._play.poses[state], start)
 
     def at_goal(self, model: mujoco.MjModel, start: Pose, readout: Readout, goal: Vector) -> Pose:

@@ -149,7 +149,7 @@ class Scene:
         return {**observation, "achieved_goal": np.ravel(observation["achieved_goal"]) + lag}
 
     def subject_pixels(self, cameras: list[str]) -> float:
-        """Return the pixels of the thing that counts in a usual goal, in its best camera."""
+        """Return the pixels of the subject in a usual goal, in its best camera."""
         model, counts = self._model, []
         sites, geoms = self._parts[: model.nsite], self._parts[model.nsite + model.nbody :]
         for pose in self._sample_goals()[:_VIEWED_POSES]:
@@ -204,7 +204,7 @@ class Scene:
         return [int(point) for point in np.flatnonzero(travel >= travel.max() / 2)]
 
     def _drawn_parts(self) -> markers.Mask:
-        """Return the sites and geoms that show the thing that counts: its own, or its carrier's."""
+        """Return the sites and geoms that show the subject: its own, or its carrier's."""
         model = self._model
         owner, drawn = point_bodies(model), markers.drawn(model)
         bodies = owner[self._subject]
@@ -237,7 +237,7 @@ class Scene:
         return points(self._data)
 
     def _table(self) -> int:
-        """Return the geom of the scenery that most often lies below the thing that counts."""
+        """Return the geom of the scenery that most often lies below the subject."""
         model, played = copy.copy(self._model), self._play
         model.geom_group[trees(model)[model.geom_bodyid] > 0] = _HIDDEN_GROUP
         self._points(played.poses[0])

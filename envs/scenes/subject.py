@@ -1,4 +1,4 @@
-"""The thing that counts in a scene, and how its `achieved_goal` follows from a pose."""
+"""A scene's subject, the body that is scored, and how its `achieved_goal` follows from a pose."""
 
 from dataclasses import dataclass
 

@@ -33,7 +33,7 @@ class SceneTask(GymnasiumGoalTask):
         return self._scene
 
     def subject_pixels(self) -> float:
-        """Return the pixels that the thing that counts usually covers in a goal image."""
+        """Return the pixels that the subject usually covers in a goal image."""
         return self.scene.subject_pixels(self._own.cameras or [OVERVIEW])
 
     def choices(self) -> Finding:

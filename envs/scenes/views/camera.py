@@ -56,7 +56,7 @@ class SceneCamera:
         model: The scene, with its markers hidden.
         view: The camera called `overview`.
         size: The side of a frame.
-        table: The geom below the thing that counts, or -1.
+        table: The geom below the subject, or -1.
     """
 
     def __init__(self, model: mujoco.MjModel, view: View, size: int, table: int) -> None:

@@ -18,7 +18,7 @@ class SceneAppearance:
     background: Source | None = None
     """Shows in place of the sky and the floor. With None, the scenery is as it comes."""
     table: Source | None = None
-    """Covers the surface below the thing that counts. Where that is the floor, None leaves it."""
+    """Covers the surface below the subject. Where that is the floor, None leaves it."""
     others: tuple[Source, ...] = ()
     """Cover the other surfaces, in turn."""
     light: Colour = (1, 1, 1)

@@ -29,7 +29,7 @@ def choose_view(
 ) -> View:
     """Return `given`, with whatever it leaves out chosen.
 
-    The best direction is that from which the thing that counts is least often hidden, and each
+    The best direction is that from which the subject is least often hidden, and each
     axis along which it moves spans the most pixels. Motion in a plane is thus seen from above,
     and motion in space from a corner.
 

@@ -33,7 +33,7 @@ def drawn(model: mujoco.MjModel) -> Mask:
 
 
 def find_markers(model: mujoco.MjModel, play: Play, subject: list[int]) -> Mask:
-    """Return the points that mark a goal or a command, given those of the thing that counts."""
+    """Return the points that mark a goal or a command, given those of the subject."""
     owner, kinds = point_bodies(model), (model.nsite, model.nbody, model.ngeom)
     is_site, _, is_geom = np.repeat(np.eye(3, dtype=bool), kinds, axis=1)
     tree = trees(model)
