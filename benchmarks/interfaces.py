@@ -1,4 +1,4 @@
-"""Time every way in which blockrl is called, on a small and a large input, each in a new process."""
+"""Time every way to call blockrl, on a small and a large input, each in a new process."""
 
 import argparse
 import os

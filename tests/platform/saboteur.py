@@ -116,7 +116,7 @@ def _on_ray_without_actors(act):
     """As a run does that leases a GPU, or is a job."""
     from blockrl.platform.train import launch
 
-    launch.allocation_without_ray = lambda spec: None
+    launch.allocation_without_ray = lambda *_: None
     _after_row(3, act)
 
 

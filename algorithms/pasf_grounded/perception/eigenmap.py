@@ -41,11 +41,14 @@ def eigenmap(cutouts: Tensor, episodes: Sequence[Tensor], size: int) -> Tensor:
     from sklearn.manifold import spectral_embedding
 
     owners, nodes, nearest = _neighbours(cutouts, episodes)
+    if len(nodes) < 3:  # The solver needs more.
+        return nodes.new_zeros((sum(map(len, episodes)), size))
     graph = nodes.new_zeros((len(nodes), len(nodes))).scatter_(1, nearest, 1.0)
     graph.diagonal(1).add_(_STEP_WEIGHT * (owners.diff() == 0))
     graph = csr_matrix((graph + graph.T).numpy(force=True), dtype=float)
     with warnings.catch_warnings(action="ignore"):  # That the graph may have several parts.
         vectors = spectral_embedding(graph, n_components=min(size, len(nodes) - 2), random_state=0)
+    vectors = vectors[:, ::-1]  # The slowest last.
     rates = (vectors * (laplacian(graph) @ vectors)).sum(0)  # Their eigenvalues.
     coordinates = nodes.new_tensor(vectors / rates.clip(min=_LEAST_RATE) ** 0.5)
     coordinates = functional.pad(coordinates / coordinates.std(), (0, size - len(rates)))

@@ -226,7 +226,7 @@ def test_a_stock_task_is_posed_at_its_own_goal_with_its_marker_hidden(name, site
     [("cpu", {}, 1000), ("smoke", {}, 50), ("smoke", {"horizon": 80}, 80)],
 )
 def test_smoke_cuts_a_long_time_limit_unless_a_horizon_is_given(preset, given, horizon):
-    env = {"name": "InvertedPendulum-v5", **given}
+    env = {"name": "InvertedPendulum-v5", "body": "pole", **given}
 
     assert (
         resolve_problem({"name": "pasf"}, env, preset=preset, complete=True).env.horizon == horizon

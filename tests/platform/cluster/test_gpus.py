@@ -3,6 +3,7 @@
 import dataclasses
 import shutil
 import sys
+from contextlib import nullcontext
 from types import SimpleNamespace
 
 import pytest
@@ -43,6 +44,7 @@ def test_a_learner_on_cuda_repeats_itself_and_compiles_nothing(own_settings, mon
     monkeypatch.setitem(sys.modules, "torch.backends.python_native", native)
     run = PlainRun(small_spec("tasid-em").problem)
     method = dataclasses.replace(run.method, trainer=lambda *_: run.trainer)
+    monkeypatch.setattr("blockrl.algorithms.core.method.seeded", lambda *_: nullcontext())
 
     method.new_trainer(run.trainer.settings, None, 0, torch.device("cuda"))
 

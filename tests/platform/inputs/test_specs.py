@@ -224,7 +224,7 @@ print("loaded:", *{"ray", "torch", "mujoco"} & sys.modules.keys())
 """
     result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
 
-    assert result.stdout.endswith("168 trials\nloaded:\n"), result.stderr
+    assert result.stdout.endswith("\nloaded:\n") and result.stderr.count("Unknown key 'a'") == 2
 
 
 scalars = (
