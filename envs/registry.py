@@ -33,9 +33,13 @@ ENVIRONMENTS = {
     ),
     "pickup": Entry("SawyerPickup-v0", "sawyer.settings:PickupSettings", "sawyer.pickup:PickupEnv"),
 }
+STATE_GOALS = "Gymnasium goal environments that observe vectors"
+STATE_GOAL_EXAMPLE = "gymnasium_robotics:FetchPush-v4"
+"""None of that kind is bundled."""
 _USER_SETTINGS = {
     "discrete": "discrete.user_settings:UserTargetSettings",
     "goal": "user_goal:UserGoalSettings",
+    "state_goal": "state_goal.settings:StateGoalSettings",
 }
 
 

@@ -7,6 +7,7 @@ import torch
 
 from blockrl.algorithms.core.plain import PlainRun
 from blockrl.algorithms.core.registry.methods import ALGORITHMS
+from blockrl.platform.checks.conformance import DOT_POSITIONS
 from blockrl.platform.runs.folder import RunFolder
 from blockrl.platform.spec.raw import spec_from_names
 from blockrl.platform.spec.resolve import resolve
@@ -21,6 +22,8 @@ def small(algo):
         domains = {"env.domains.validation": ["validation/0"], "env.domains.test": ["test/0"]}
         quick = {"env.horizon": 8, "algo.diagnostics_every": 0, "stop.iterations": 4}
         return "reach", common | domains | quick
+    if ALGORITHMS[algo].settings().kind == "state_goal":
+        return DOT_POSITIONS["name"], common | {"env.horizon": 8, "stop.iterations": 4}
     return "lock", common | {"env.horizon": 4, "stop.iterations": 4}
 
 

@@ -34,6 +34,8 @@ CLASSES = {
     "skewfit_rad": "SkewFitRAD",
     "misa": "MISA",
     "dbc": "DBC",
+    "mpc": "MPC",
+    "sac_her": "SACHER",
 }
 LOCK = {"horizon": 5, "eta": 0.2, "instance": 3, "starts": 2, "distractors": 1}
 SAWYER = {"domain": "test/0", "horizon": 5, "pixels": False, "render_mode": None}

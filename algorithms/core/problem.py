@@ -17,7 +17,14 @@ from blockrl.envs.common.settings import EnvSettings
 from blockrl.envs.common.validation import validate
 from blockrl.envs.datasets.logs import fingerprinted
 from blockrl.envs.datasets.settings import NO_ENV, DataSettings
-from blockrl.envs.registry import ENVIRONMENTS, bundled_name, env_settings_class, installed_task
+from blockrl.envs.registry import (
+    ENVIRONMENTS,
+    STATE_GOAL_EXAMPLE,
+    STATE_GOALS,
+    bundled_name,
+    env_settings_class,
+    installed_task,
+)
 
 _SMOKE_HORIZON = 50
 """Under `smoke`, a scene's own time limit is cut to this."""
@@ -85,7 +92,7 @@ def resolve_problem(
     env_settings = env_settings.anchored(folder).seeded(seed)
     if complete:
         env_settings = env_settings.completed(folder)
-        if preset == "smoke" and env_class.kind == "goal" and env.get("horizon") is None:
+        if preset == "smoke" and env_class.kind != "discrete" and env.get("horizon") is None:
             horizon = min(env_settings.model_dump()["horizon"], _SMOKE_HORIZON)
             env_settings = env_settings.model_copy(update={"horizon": horizon})
     algo = hooks.migrate_settings(algo_class, algo)
@@ -112,7 +119,8 @@ def settings_classes(algo: str, env: str) -> tuple[type[AlgoSettings], type[EnvS
     env_class = env_settings_class(env, kind)
     if env_class.kind != kind:
         fitting = [other for other in ENVIRONMENTS if env_settings_class(other, kind).kind == kind]
-        raise InputError(f"{algo} cannot train on {env}. It trains on: {', '.join(fitting)}.")
+        listed = ", ".join(fitting) or f"{STATE_GOALS}, such as {STATE_GOAL_EXAMPLE}"
+        raise InputError(f"{algo} cannot train on {env}. It trains on: {listed}.")
     return algo_class, env_class
 
 

@@ -31,6 +31,7 @@ R = TypeVar("R")
 Rows = TypeVar("Rows", bound=Any)
 
 _GATHERED_BYTES = 1 << 24
+_DRAWN = 8192
 _REMEDY = "Lower the learning rate, and check that observations and rewards are finite."
 
 
@@ -138,6 +139,10 @@ class Trainer(Stateful, Generic[S, F]):
         rows: Rows = batch[self.rank :: self.ranks]
         return rows
 
+    def rows(self, batch_size: int) -> int:
+        """Return this rank's part of a batch size. It draws those rows itself, from `noise`."""
+        return len(self.share(range(batch_size)))
+
     def adam(self, *groups: tuple[Iterable[Tensor], float], name: str = "") -> torch.optim.Adam:
         """Return one optimiser for groups of weights, each with its rate. `name` is its loss's."""
         optimizer = torch.optim.Adam(
@@ -179,6 +184,23 @@ class Trainer(Stateful, Generic[S, F]):
             for part in own.split(max(_GATHERED_BYTES // each, 1))
         ]
         return mean_terms(sums, len(rows))
+
+    def train_on_draws(
+        self, objective: Objective, count: int, rows: int, draw: Callable[[int], Batch]
+    ) -> dict[str, float]:
+        """Take so many steps on batches of `rows`, and return the means of the loss's terms.
+
+        `draw` returns any number of rows. It is asked for several batches at once, which costs
+        little more than one does, unless a CUDA graph is to hold the draw too.
+        """
+        if self.updater.graphed:
+            sums = [self.updater.run(replace(objective, draw=lambda: draw(rows)), count, {})]
+        else:
+            most, sums = max(_DRAWN // rows, 1), []
+            for size in (min(most, count - done) for done in range(0, count, most)):
+                drawn = {key: x.unflatten(0, (size, rows)) for key, x in draw(size * rows).items()}
+                sums.append(self.updater.run(objective, size, drawn))
+        return {name: float(x) for name, x in mean_terms(sums, count).items()} if count else {}
 
     def average(self, tensors: Sequence[Tensor]) -> None:
         """Replace each tensor by its mean over the ranks."""

@@ -21,6 +21,8 @@ _TOO_FAST = 10
 _OTHERWISE = {
     "goal": "what counts is hard to see, or seldom moved by random play. Look at the contact sheet "
     "of `blockrl check`, and raise env.size, algo.warmup_steps or stop.",
+    "state_goal": "play seldom moves the achieved goal, or the observations leave out part of the "
+    "state, such as speeds. Raise algo.warmup_hold, algo.warmup_steps or stop.",
     "discrete": "too few episodes meet a reward, or the observations do not tell the states apart. "
     "Raise stop, and read `blockrl check`.",
 }
@@ -45,7 +47,7 @@ def judge(
         score: As in `summary.json`.
         warnings: Those of the checks and of the method that bear on learning, the earliest first.
     """
-    if problem.algo.kind == "goal":
+    if problem.algo.kind != "discrete":
         shortfall = _goal_shortfall(score, getattr(problem.algo, "train_on", "train"))
     else:
         shortfall = _discrete_shortfall(score, task_spec)
@@ -66,7 +68,8 @@ def _goal_shortfall(score: Score, split: str) -> str | None:
             if "held_out" in score and not score.get("domains"):
                 result = f"its heading error on held-out episodes is {found:.3g}"
             else:
-                result = f"in the {split} domains it ends {found:.3g} from the goal"
+                where = f"in the {split} domains " * ("domains" in score)
+                result = f"{where}it ends {found:.3g} from the goal"
             luck = ", given the noise of so few episodes" * (found < LEARNED * value)
             return f"{result}, little or no better than {baseline} at {value:.3g}{luck}"
     return None

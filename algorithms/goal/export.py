@@ -22,6 +22,20 @@ def graph_of(policy: Any) -> Graph:
     return Graph(_Deployed(policy), inputs | memory, ("action", *(f"next_{key}" for key in memory)))
 
 
+class Bounds(nn.Module):
+    """`scale_actions`, to the bounds in a policy's description."""
+
+    def __init__(self, description: dict[str, Any]) -> None:
+        super().__init__()
+        bounds = inner_bounds(description["action_low"], description["action_high"])
+        self.low, self.high = (nn.Buffer(torch.tensor(bound)) for bound in bounds)
+
+    def forward(self, actions: Tensor) -> Tensor:
+        """Map actions from [−1, 1]."""
+        scaled: Tensor = (self.high + self.low) / 2 + (self.high - self.low) / 2 * actions
+        return scaled.clamp(self.low, self.high)
+
+
 class _Reader(nn.Module):
     """`as_rgb` and `resize`, for a batch."""
 
@@ -53,8 +67,7 @@ class _Deployed(nn.Module):
         self.policy = policy
         layout = policy.layout
         self.readers = nn.ModuleList(_Reader(image, layout.size) for image in layout.images)
-        bounds = inner_bounds(policy.description["action_low"], policy.description["action_high"])
-        self.low, self.high = (nn.Buffer(torch.tensor(bound)) for bound in bounds)
+        self.bounds = Bounds(policy.description)
 
     def forward(self, *inputs: Tensor) -> Tensor | tuple[Tensor, ...]:
         policy, layout, given = self.policy, self.policy.layout, iter(inputs)
@@ -69,6 +82,5 @@ class _Deployed(nn.Module):
         proprio = torch.cat(vectors, dim=1) if vectors else targets[:, :0]
         memory = dict(zip(policy.blank_memory(1), given, strict=True))
         actions, _, memory = policy.step(torch.cat(views, dim=1), proprio, targets, memory)
-        scaled: Tensor = (self.high + self.low) / 2 + (self.high - self.low) / 2 * actions
-        scaled = scaled.clamp(self.low, self.high)
+        scaled: Tensor = self.bounds(actions)
         return (scaled, *memory.values()) if memory else scaled

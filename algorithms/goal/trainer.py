@@ -12,9 +12,9 @@ from blockrl.algorithms.core.method import Metrics
 from blockrl.algorithms.core.policy import Arrays
 from blockrl.algorithms.core.settings import Stop
 from blockrl.algorithms.core.state.stateful import Stateful
-from blockrl.algorithms.core.trainer import Trainer, mean_terms
+from blockrl.algorithms.core.trainer import Trainer
 from blockrl.algorithms.core.updates.devices import native_bfloat16
-from blockrl.algorithms.core.updates.objective import Batch, Objective, Terms
+from blockrl.algorithms.core.updates.objective import Objective, Terms
 from blockrl.algorithms.goal.control.sac import euclidean
 from blockrl.algorithms.goal.policy import GoalPolicy, describe
 from blockrl.algorithms.goal.replay.buffer import EpisodeBuffer
@@ -241,10 +241,6 @@ class GoalTrainer(Trainer[Any, GoalTaskSpec]):
         super().load_state_dict(state)
         self._update_parts()
 
-    def rows(self, batch_size: int) -> int:
-        """Return this rank's part of a batch size. It draws those rows itself, from `noise`."""
-        return len(self.share(range(batch_size)))
-
     def fit(
         self,
         optimizer: torch.optim.Optimizer,
@@ -265,21 +261,11 @@ class GoalTrainer(Trainer[Any, GoalTaskSpec]):
         """
         return self.train(Objective.of(optimizer, loss, after=after), count, tolerant=tolerant)
 
-    def train(
-        self,
-        objective: Objective,
-        count: int,
-        *,
-        tolerant: bool = False,
-        batches: Callable[[int], Batch] = lambda _: {},
-        at_once: int = 0,
-    ) -> Metrics:
-        """As `fit`, for a loss in parts. `batches` may draw for `at_once` steps at a time."""
-        objective, most = replace(objective, dtype=self.autocast_dtype(tolerant)), at_once or count
-        sizes = [min(most, count - done) for done in range(0, count, most or 1)]
-        sums = [self.updater.run(objective, size, batches(size)) for size in sizes]
+    def train(self, objective: Objective, count: int, *, tolerant: bool = False) -> Metrics:
+        """As `fit`, for a loss in parts."""
+        sums = self.updater.run(replace(objective, dtype=self.autocast_dtype(tolerant)), count, {})
         self.average_norms(self.policy.encoder)
-        return {name: float(x) for name, x in mean_terms(sums, count).items()} if count else {}
+        return {name: float(total / count) for name, total in sums.items()}
 
     def autocast_dtype(self, tolerant: bool) -> torch.dtype:
         """Return the type of an update's products, as `fit` chooses it."""

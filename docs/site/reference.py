@@ -16,6 +16,7 @@ from blockrl.algorithms.core.registry.methods import ALGORITHMS
 from blockrl.envs.datasets.settings import DataSettings
 from blockrl.envs.discrete.user_settings import UserTargetSettings
 from blockrl.envs.registry import ENVIRONMENTS, env_settings_class
+from blockrl.envs.state_goal.settings import StateGoalSettings
 from blockrl.envs.user_goal import UserGoalSettings
 from blockrl.platform.cli import listing
 from blockrl.platform.cli.commands import app
@@ -64,6 +65,7 @@ def _settings() -> Iterator[str]:
         yield _table(settings(name=name), "env.")
     for title, settings, prefix in (
         ("Your own goal task or scene", UserGoalSettings, "env."),
+        ("A goal task on states", StateGoalSettings, "env."),
         ("Your own discrete target", UserTargetSettings, "env."),
         ("Logs", DataSettings, "data."),
     ):

@@ -2,7 +2,7 @@
 
 import traceback
 from collections.abc import Iterable, Mapping
-from contextlib import ContextDecorator, ExitStack
+from contextlib import ContextDecorator, ExitStack, suppress
 from types import TracebackType
 from typing import Any
 
@@ -68,6 +68,13 @@ def step(env: Env, action: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
         result = env.step(action)
     _check("step", result)
     return result
+
+
+def own_time_limit(env: Env) -> int | None:
+    """Return the steps after which a `TimeLimit` cuts its episodes, if it has one."""
+    with suppress(AttributeError):
+        return int(env.get_wrapper_attr("_max_episode_steps"))
+    return None
 
 
 def close_all(envs: Iterable[Env]) -> None:

@@ -9,7 +9,8 @@ from pydantic import BaseModel, ConfigDict, ValidationInfo, field_validator
 
 from blockrl.envs.common.numerals import read_number, settle
 
-Kind = Literal["discrete", "goal"]
+Kind = Literal["discrete", "goal", "state_goal"]
+"""Discrete actions and a simulator, goals as images, or goals as vectors."""
 ONE_ROBOT = "With env.instances=1 and one training domain, a run plays in one process."
 
 

@@ -14,7 +14,7 @@ from blockrl.envs.goal.layout import ObservationLayout
 from blockrl.envs.goal.requirements import check_widths
 from blockrl.envs.goal.rollouts import Rollout, play, replaying
 
-_EPISODES = 4
+EPISODES = 4
 _STEPS = 20
 _VISIBLE = 15
 """The least change of a channel that counts, of 255."""
@@ -40,13 +40,13 @@ def audit(task: GoalTask) -> list[Finding]:
     try:
         check_widths(task_spec := task.task_spec)
         if task_spec.one_robot:  # Nothing is replayed on it, and it is moved as little as may be.
-            played = _replay(task, "train/0", np.arange(_EPISODES))
+            played = replay_seeds(task, "train/0", np.arange(EPISODES))
             response = _response(played, task_spec.layout, seeded=False)
             return [_spaces(task_spec), *task_spec.findings, response]
         names = [name for split in SPLITS for name in task_spec.domains[split]]
-        replays = {name: _replay(task, name, np.arange(_EPISODES)) for name in names}
+        replays = {name: replay_seeds(task, name, np.arange(EPISODES)) for name in names}
         # Each environment now plays another seed, after another history.
-        again = _replay(task, names[0], np.arange(_EPISODES)[::-1])
+        again = replay_seeds(task, names[0], np.arange(EPISODES)[::-1])
     except InputError as error:
         text, _, remedy = str(error).partition(". ")
         return [Finding("error", f"{text}.", remedy)]
@@ -61,11 +61,11 @@ def audit(task: GoalTask) -> list[Finding]:
     return findings
 
 
-def _replay(task: GoalTask, domain: str, seeds: NDArray[np.int64]) -> Rollout:
+def replay_seeds(task: GoalTask, domain: str, seeds: NDArray[np.int64]) -> Rollout:
     """Play each seed with that seed's actions, and return the episodes in order of seed."""
     steps = min(task.task_spec.horizon, _STEPS)
     noise = np.random.default_rng(0).uniform(
-        -0.5, 0.5, (steps, _EPISODES, len(task.task_spec.action_low))
+        -0.5, 0.5, (steps, EPISODES, len(task.task_spec.action_low))
     )
     actions = (noise + noise[0]).astype(np.float32)  # A steady part takes episodes apart.
     rollout = play(task, domain, seeds.tolist(), replaying(actions.swapaxes(0, 1)[seeds]), steps)
@@ -137,7 +137,7 @@ def _response(replay: Rollout, layout: ObservationLayout, seeded: bool = True) -
     if (replay.goals == replay.goals[0]).all():
         return Finding(
             "warning",
-            f"{_EPISODES} seeds all give one goal image.",
+            f"{EPISODES} seeds all give one goal image.",
             "Draw a goal in reset(), and return its picture as desired_goal.",
         )
     return Finding("ok", "Actions change the image, and goals differ between seeds.")

@@ -130,11 +130,11 @@ class ObservationLayout(Settings):
 
     def read_frame(self, observation: Any) -> Frames:
         """Return an observation's frame."""
-        return np.concatenate([self._read(camera.image, observation) for camera in self.cameras])
+        return self._joined([self._read(camera.image, observation) for camera in self.cameras])
 
     def read_goal(self, observation: Any) -> Frames:
         """Return an observation's goal."""
-        return np.concatenate([self._read(camera.goal, observation) for camera in self.cameras])
+        return self._joined([self._read(camera.goal, observation) for camera in self.cameras])
 
     def read_proprio(self, observation: Any) -> Vectors:
         """Return an observation's vectors, joined."""
@@ -143,7 +143,9 @@ class ObservationLayout(Settings):
 
     def observation(self, frame: Frames, proprio: Vectors, goal: Frames) -> dict[str, Any]:
         """Return an observation that reads as these. Its images are RGB bytes at `size`."""
-        views, goals = (np.split(images, len(self.cameras)) for images in (frame, goal))
+        views, goals = (
+            list(x.reshape(len(self.cameras), self.size, self.size, 3)) for x in (frame, goal)
+        )
         goals = [view for view, camera in zip(goals, self.cameras, strict=True) if camera.goal]
         ends = np.cumsum([math.prod(entry.shape) for entry in self.proprio], dtype=int)
         parts = zip(self.proprio, np.split(proprio, ends), strict=False)
@@ -172,6 +174,9 @@ class ObservationLayout(Settings):
         if "desired_goal" in tree:
             tree["achieved_goal"] = tree["desired_goal"]
         return Dict(tree)
+
+    def _joined(self, views: list[Frames]) -> Frames:
+        return np.array(views, np.uint8).reshape(self.frame_shape)
 
     def _read(self, entry: Entry | None, observation: Any) -> Frames:
         if entry is None:

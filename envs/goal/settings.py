@@ -19,7 +19,8 @@ def _distinct(names: list[str]) -> list[str]:
     return names
 
 
-Horizon = Annotated[int, Field(ge=1, le=10_000)]
+LONGEST_HORIZON = 10_000
+Horizon = Annotated[int, Field(ge=1, le=LONGEST_HORIZON)]
 Names = Annotated[list[str], BeforeValidator(as_list), AfterValidator(_distinct)]
 
 

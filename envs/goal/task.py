@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from blockrl.envs.common import adapter
 from blockrl.envs.common.adapter import Env
 from blockrl.envs.common.errors import InputError, suggest
+from blockrl.envs.common.findings import Finding
 from blockrl.envs.goal.contract import SPLITS, Frames, GoalTaskSpec, Split, Truth
 from blockrl.envs.goal.instances import MEMORY_BUDGET, InstancePool
 from blockrl.envs.goal.layout import ObservationLayout
@@ -167,10 +168,13 @@ class GymnasiumGoalTask:
 
     def _facts_of(self, env: Env) -> GoalTaskSpec:
         actions = check_actions(env.action_space)
-        layout, findings = lay_out(env.observation_space, self._settings)
+        layout, findings = self._lay_out(env)
         low, high = tuple(actions.low.tolist()), tuple(actions.high.tolist())
         horizon, alone = self._settings.horizon, self._settings.one_robot
         return GoalTaskSpec(horizon, low, high, layout, self._names, (*findings,), one_robot=alone)
+
+    def _lay_out(self, env: Env) -> tuple[ObservationLayout, list[Finding]]:
+        return lay_out(env.observation_space, self._settings)
 
 
 def _spaces(task_spec: GoalTaskSpec) -> tuple[object, ...]:

@@ -4,11 +4,11 @@ import contextlib
 import sys
 from typing import Any
 
+from blockrl.envs.common.adapter import own_time_limit
 from blockrl.envs.domains.settings import OwnAppearance
+from blockrl.envs.goal.settings import LONGEST_HORIZON
 from blockrl.envs.goal.spaces import has_images
 from blockrl.envs.scenes.settings import SceneSettings
-
-_LONGEST_HORIZON = 10_000
 
 
 def inspect(settings: SceneSettings) -> dict[str, Any]:
@@ -31,11 +31,5 @@ def inspect(settings: SceneSettings) -> dict[str, Any]:
 
             if Simulation.find(env) is None:
                 return {"scene": False}
-        limit = _time_limit(env)
-    return {"scene": True} | ({"horizon": min(limit, _LONGEST_HORIZON)} if limit else {})
-
-
-def _time_limit(env: Any) -> int | None:
-    with contextlib.suppress(AttributeError):
-        return int(env.get_wrapper_attr("_max_episode_steps"))
-    return None
+        limit = own_time_limit(env)
+    return {"scene": True} | ({"horizon": min(limit, LONGEST_HORIZON)} if limit else {})

@@ -18,6 +18,7 @@ DOTS = {
     "horizon": 16,
     "domains": {"train": [{"wall": 0}, {"wall": 60}, {"wall": 120}]},
 }
+DOT_POSITIONS = {"name": "blockrl.platform.checks.gpu.dots:DotPositions", "horizon": 16}
 LOCK = {"name": "lock", "horizon": 5}
 _RESUMES = 3
 

@@ -59,6 +59,8 @@ def inspect(problem: Problem) -> tuple[EnvSettings, list[Finding]]:
     needs = problem.algo.model_dump(include=_NEEDS)
     if env.kind == "discrete":
         needs["plans"] = getattr(problem.algo, "needs_eta", True)
+    if env.kind == "state_goal":
+        needs["rewarded"] = getattr(problem.algo, "rewarded", False)
     with env.opened() as task:
         findings += load(f"blockrl.envs.{env.kind}.audit:audit")(task, **needs)
         if not any(found and found.level == "error" for found in findings):
@@ -114,7 +116,7 @@ def _admit(problem: Problem, say: Callable[[str], None]) -> tuple[EnvSettings, l
         return problem.env, [found for found in inspect(problem)[1] if found.level == "warning"]
     if not isinstance(problem.env, UserEnvSettings):
         return problem.env, []
-    if problem.env.kind == "goal":
+    if problem.env.kind != "discrete":
         with problem.env.opened() as task:
             check_widths(task.task_spec)
     if not problem.env.audit:

@@ -14,7 +14,12 @@ from blockrl.algorithms.core.registry.methods import ALGORITHMS, find_algorithm
 from blockrl.algorithms.core.registry.plugins import import_plugins
 from blockrl.algorithms.goal.networks.registry import ENCODERS
 from blockrl.envs.common.errors import InputError, suggest
-from blockrl.envs.registry import ENVIRONMENTS, env_settings_class, installed_task
+from blockrl.envs.registry import (
+    ENVIRONMENTS,
+    STATE_GOAL_EXAMPLE,
+    env_settings_class,
+    installed_task,
+)
 from blockrl.platform.runs.storage import bundled_runs
 from blockrl.platform.spec.raw import bundled_specs
 from blockrl.platform.spec.sections import Sections
@@ -73,13 +78,13 @@ def details(name: str) -> Iterator[str]:
 
 
 def example_problem(method: str) -> Problem:
-    """Return a method's defaults on the first bundled environment that suits it."""
+    """Return a method's defaults on the first environment that suits it."""
     return resolve_problem({"name": method}, {"name": _environments_for(method)[0]})
 
 
 def _environments_for(method: str) -> list[str]:
     kind = find_algorithm(method).settings().kind
-    return [env for env in ENVIRONMENTS if _env_class(env).kind == kind]
+    return [env for env in ENVIRONMENTS if _env_class(env).kind == kind] or [STATE_GOAL_EXAMPLE]
 
 
 def _env_class(name: str) -> Any:

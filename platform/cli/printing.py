@@ -21,7 +21,7 @@ def print_run(storage: Storage) -> None:
         summary = RunFolder(path).read_summary()
     counts = {key: summary[key] for key in ("episodes", "env_steps", "wall_s")}
     score = {key: value for key, value in summary["score"].items() if not isinstance(value, dict)}
-    success = summary["score"].get("success", {})
+    success = summary["score"].get("success", {})  # By split, where there are domains.
     print_values({"run": storage.address, **counts, **score, "success": success})
 
 

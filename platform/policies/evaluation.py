@@ -11,6 +11,7 @@ from blockrl.algorithms.core.plain import RolloutWorker
 from blockrl.algorithms.core.registry.methods import find_algorithm
 from blockrl.algorithms.core.workers import Evaluator
 from blockrl.algorithms.goal.policy import GoalPolicy
+from blockrl.algorithms.state_goal.policy import StatePolicy
 from blockrl.envs.common.errors import InputError
 from blockrl.platform.console.display import Display
 from blockrl.platform.runs.folder import RunFolder
@@ -46,7 +47,9 @@ def evaluate_shifts(
         finished = (RunFolder(path).summary_if_sound() or {}).get("status") == "finished"
         stored = _StoredRun(path, overrides)
         if stored.problem.env.kind != "goal":
-            raise InputError("--shifts changes what a camera sees, so it needs a goal task.")
+            raise InputError(
+                "--shifts changes what a camera sees, so it needs a goal task on images."
+            )
         from blockrl.algorithms.goal.evaluation.robustness import score_shifts
 
         policy = policy_digest(path)
@@ -87,7 +90,7 @@ class _StoredRun:
         env.check()
         env.check_machine()
         with env.opened() as task:
-            if isinstance(self._policy, GoalPolicy):
+            if isinstance(self._policy, GoalPolicy | StatePolicy):
                 self._policy.check_fit(task.task_spec)
             elif original := self._changed and _original(self._folder):
                 _check_discrete_fit(original, task.task_spec)
@@ -125,7 +128,7 @@ def _check_video(video: Path, kind: str) -> None:
     from importlib.util import find_spec
 
     if kind != "goal":
-        raise InputError("--video shows a policy beside its goal image, so it needs a goal task.")
+        raise InputError("--video shows a policy beside its goal image, and this task has none.")
     if video.suffix.lower() not in (".gif", ".mp4"):
         raise InputError(f"--video writes a .gif or an .mp4 file, not {video.name!r}.")
     if video.suffix.lower() == ".mp4" and not find_spec("imageio_ffmpeg"):

@@ -35,7 +35,7 @@ class Origin:
 def check_origin(address: str, problem: Problem) -> None:
     """Raise `InputError` unless the run at this address has weights that fit the problem's."""
     if problem.algo.kind != "goal":
-        raise InputError(f"--from is for goal methods, and {problem.algo.name} is none.")
+        raise InputError(f"--from is for goal methods on images, and {problem.algo.name} is none.")
     origin = read_origin(address)
     with problem.env.opened() as task:
         method = find_algorithm(problem.algo.name).method()

@@ -17,6 +17,8 @@ from blockrl.algorithms.core.streams import stream
 from blockrl.algorithms.goal.policy import GoalPolicy
 from blockrl.algorithms.goal.rollout.behaviours import at_random, towards
 from blockrl.algorithms.goal.rollout.collector import draw_seeds
+from blockrl.algorithms.state_goal.collector import steering
+from blockrl.algorithms.state_goal.policy import StatePolicy
 from blockrl.envs.common import adapter
 from blockrl.envs.common.errors import InputError
 from blockrl.envs.common.loading import UserEnvSettings, load_extra
@@ -66,7 +68,7 @@ def record(
 
         task = stack.enter_context(problem.env.opened())
         stack.callback(display.close)
-        goal = problem.env.kind == "goal"
+        goal = problem.env.kind != "discrete"
         spaces = _goal_spaces(task.task_spec) if goal else task.task_spec.spaces()
         playing = _goal_episodes if goal else _discrete_episodes
         played = stack.enter_context(
@@ -88,9 +90,8 @@ def _goal_spaces(task_spec: GoalTaskSpec) -> tuple[Dict, Box]:
     layout = task_spec.layout
     image = Box(0, 255, (layout.size, layout.size, 3), np.uint8)
     vectors = {at.name: Box(-np.inf, np.inf, at.shape, np.float32) for at in layout.proprio}
-    return Dict({**{at.image.name: image for at in layout.cameras}, **vectors}), task_spec.spaces()[
-        1
-    ]
+    images = {at.image.name: image for at in layout.cameras}
+    return Dict({**images, **vectors}), task_spec.spaces()[1]
 
 
 def _goal_episodes(
@@ -102,21 +103,24 @@ def _goal_episodes(
     before_step: Callable[[], None],
 ) -> Generator[Played, None, None]:
     task_spec, layout = task.task_spec, task.task_spec.layout
-    if policy is not None:
-        if not isinstance(policy, GoalPolicy):
-            raise InputError("--policy is of a discrete task, and this is a goal task.")
+    steer: Any = towards if layout.cameras else steering
+    if isinstance(policy, GoalPolicy | StatePolicy):
         policy.check_fit(task_spec)
+    elif policy is not None:
+        raise InputError("--policy is of a discrete task, and this is a goal task.")
     ends = np.cumsum([int(np.prod(entry.shape)) for entry in layout.proprio], dtype=int)
     for seed in draw_seeds(rng, count):
         hold = getattr(problem.algo, "warmup_hold", 1)
-        behaviour = towards(policy, 1) if policy else at_random(rng, task_spec, 1, hold)
+        behaviour = steer(policy, 1) if policy else at_random(rng, task_spec, 1, hold)
         behaviour = _preceded(behaviour, before_step)
         with torch.no_grad():
             rollout = play(
                 task, task_spec.domains["train"][0], [seed], behaviour, task_spec.horizon
             )
-        views = np.split(rollout.frames[0], len(layout.cameras), axis=1)
-        observations = {at.image.name: view for at, view in zip(layout.cameras, views, strict=True)}
+        views = np.split(rollout.frames[0], len(layout.cameras) or 1, axis=1)
+        observations = {
+            at.image.name: view for at, view in zip(layout.cameras, views, strict=False)
+        }
         for entry, values in zip(
             layout.proprio, np.split(rollout.proprio[0], ends, 1), strict=False
         ):
@@ -146,7 +150,7 @@ def _discrete_episodes(
     count: int,
     before_step: Callable[[], None],
 ) -> Generator[Played, None, None]:
-    if isinstance(policy, GoalPolicy):
+    if isinstance(policy, GoalPolicy | StatePolicy):
         raise InputError("--policy is of a goal task, and this is a discrete task.")
     with _gymnasium_env(problem.env) as env:
         env.action_space.seed(int(rng.integers(2**31)))

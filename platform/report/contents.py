@@ -9,6 +9,7 @@ from blockrl.platform.report.sections.aggregate import aggregate_blocks
 from blockrl.platform.report.sections.comparisons import COSTS, whole
 from blockrl.platform.report.sections.discrete import discrete_blocks
 from blockrl.platform.report.sections.goal import goal_blocks
+from blockrl.platform.report.sections.state_goal import state_goal_blocks
 
 _PLACES = {
     "lock": "Combination lock",
@@ -19,14 +20,13 @@ _PLACES = {
     "push-two": "Push two",
     "pickup": "Pickup",
 }
+_BLOCKS = {"goal": goal_blocks, "state_goal": state_goal_blocks, "discrete": discrete_blocks}
 _FOLDED_FROM_ROWS = 12
 
 
 def sections(records: list[Record], groups: list[Group]) -> list[Section]:
     """Return what needs attention, a section for each environment, and every run."""
-    results = [
-        _results(same) for same in split(groups, lambda g: (g.settings["env.name"], g.has_goals))
-    ]
+    results = [_results(same) for same in split(groups, lambda g: (g.settings["env.name"], g.kind))]
     for group in groups:
         counted = {run.seed: run for run in group.runs}
         for run in group.members:
@@ -45,7 +45,7 @@ def _place(group: Group) -> str:
 
 
 def _results(groups: list[Group]) -> Section:
-    blocks = goal_blocks if groups[0].has_goals else discrete_blocks
+    blocks = _BLOCKS[groups[0].kind]
     return Section(_place(groups[0]), list(blocks(_place(groups[0]), groups)))
 
 

@@ -27,7 +27,7 @@ _STARTING_S = 25.0
 """For Ray and for the trials' processes."""
 _TRIAL_S = 1.0
 """For a trial's folder, its last checkpoint and its pictures."""
-_COMPILING_S = {"discrete": 25.0, "goal": 100.0}
+_COMPILING_S = {"discrete": 25.0, "goal": 100.0, "state_goal": 50.0}
 _SHORT_S = 2.0
 """A run that is over so soon takes too few updates to compile any."""
 

@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 import torch
 
+from blockrl.algorithms.core import trainer
 from blockrl.algorithms.core.updates import stacks
 from blockrl.algorithms.core.updates.graphs import Graph
 from blockrl.algorithms.core.updates.lockstep import in_lockstep
-from blockrl.algorithms.goal.control import controller
 from tests.algorithms.discrete.test_stacks import runs
 from tests.algorithms.goal_toys import toy_run
 from tests.core.test_compiling import LOSSES, growing, short_run, weights
@@ -20,7 +20,7 @@ def graphed(run):
 
 @pytest.mark.parametrize("name", LOSSES)
 def test_replayed_updates_give_the_eager_ones_results(name, monkeypatch):
-    monkeypatch.setattr(controller, "_DRAWN", 1)  # A graph draws one batch at a time.
+    monkeypatch.setattr(trainer, "_DRAWN", 1)  # A graph draws one batch at a time.
     eager, replayed = short_run(name), graphed(short_run(name))
 
     rows = [run.step() for run in (eager, replayed)]

@@ -64,6 +64,8 @@ ALGORITHMS = {
     "skewfit-rad": Entry("skewfit_rad", "SkewFitRAD"),
     "misa": Entry("misa", "MISA"),
     "dbc": Entry("dbc", "DBC"),
+    "mpc": Entry("mpc", "MPC"),
+    "sac-her": Entry("sac_her", "SACHER"),
 }
 
 

@@ -10,9 +10,6 @@ from blockrl.algorithms.core.updates.objective import POLICY, Batch, Objective
 from blockrl.algorithms.goal.control.sac import SAC
 from blockrl.algorithms.goal.trainer import Controller, GoalTrainer, S
 
-_DRAWN = 8192
-"""Rows that are drawn at once, which costs little more than one batch does."""
-
 
 class SACController(Controller[S]):
     """Learns from stored latents, or lends its `sac` to a representation that trains with it."""
@@ -30,16 +27,10 @@ class SACController(Controller[S]):
         objective = Objective(
             self.optimizer, lambda batch: sac(batch, self.noise), sac.loss, after=sac.update_target
         )
-        if trainer.updater.graphed:  # A graph must hold the draw too.
-            drawing = replace(objective, draw=lambda: self._draw(domains))
-            return trainer.train(drawing, updates, tolerant=True)
-
-        def batches(count: int) -> Batch:
-            drawn = self._draw(domains.repeat(count))
-            return {name: column.unflatten(0, (count, rows)) for name, column in drawn.items()}
-
-        at_once = max(_DRAWN // rows, 1)
-        return trainer.train(objective, updates, tolerant=True, batches=batches, at_once=at_once)
+        objective = replace(objective, dtype=trainer.autocast_dtype(tolerant=True))
+        return trainer.train_on_draws(
+            objective, updates, rows, lambda count: self._draw(domains.repeat(count // rows))
+        )
 
     def transitions(
         self,

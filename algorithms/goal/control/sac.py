@@ -1,14 +1,14 @@
-"""Soft actor-critic (Haarnoja et al., 2018) on vectors, with no terminal states."""
+"""Soft actor-critic (Haarnoja et al., 2018) on vectors."""
 
 import copy
 import math
+from typing import Any
 
 import torch
 from torch import Generator, Tensor, nn
 
 from blockrl.algorithms.core.updates.objective import Batch, Terms
 from blockrl.algorithms.goal.networks.actor_critic import Actor, TwinCritic
-from blockrl.algorithms.goal.settings.shared import GoalSettings
 
 
 def euclidean(gaps: Tensor) -> Tensor:
@@ -20,7 +20,7 @@ def euclidean(gaps: Tensor) -> Tensor:
 class SAC(nn.Module):
     """The actor, twin critics with their targets, and a learned temperature α."""
 
-    def __init__(self, actor: Actor, action_size: int, settings: GoalSettings) -> None:
+    def __init__(self, actor: Actor, action_size: int, settings: Any) -> None:
         super().__init__()
         self.actor = actor
         self.critic = TwinCritic(actor.state_size + action_size, settings.hidden)
@@ -53,7 +53,9 @@ class SAC(nn.Module):
         }
 
     def loss(self, batch: Batch, outputs: Batch) -> tuple[Tensor, Terms]:
-        """Return the sum of SAC's three losses, and each of them. The batch has `rewards` too.
+        """Return the sum of SAC's three losses, and each of them.
+
+        The batch has `rewards` too, and, if there are terminal states, `continues`.
 
             critics:     Σ_k (Q_k(s, a) − r − γ·(min Q̄(s′, a′) − α·log π(a′|s′)))²
             actor:       α·log π(ã|s) − min Q(s, ã)
@@ -65,7 +67,7 @@ class SAC(nn.Module):
         with torch.no_grad():
             temperature = self.log_temperature.exp()
             soft = outputs["next_q"].amin(0) - temperature * outputs["next_log_density"]
-            wanted = batch["rewards"] + self._settings.gamma * soft
+            wanted = batch["rewards"] + self._settings.gamma * batch.get("continues", 1) * soft
         critic = 2 * (outputs["q"] - wanted).square().mean()
         entropy = -outputs["log_density"].mean()
         actor = -temperature * entropy - torch.minimum(*outputs["fresh_q"]).mean()

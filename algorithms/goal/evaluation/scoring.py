@@ -50,6 +50,11 @@ def success_rate(successes: NDArray[Any], doing_nothing: NDArray[Any]) -> float:
     return float(counted.sum() / max(len(counted), 1))
 
 
+def standard_error(gains: NDArray[np.float64]) -> float:
+    """Return that of the mean of each episode's gain over doing nothing. One alone is all error."""
+    return float(gains.std(ddof=1) / len(gains) ** 0.5 if len(gains) > 1 else abs(*gains))
+
+
 def domain_names(task_spec: GoalTaskSpec) -> list[str]:
     """Return every domain, split after split."""
     return [name for split in SPLITS for name in task_spec.domains.get(split, ())]
@@ -111,7 +116,7 @@ def evaluate_domains(
     score = {
         **_by_split(distances, evaluator.task_spec),
         "do_nothing": do_nothing,
-        "standard_error": float(gains.std(ddof=1) / episodes**0.5 if episodes > 1 else abs(*gains)),
+        "standard_error": standard_error(gains),
         "domains": distances,
         "latent_error_rate": _by_split(errors, evaluator.task_spec),
     }

@@ -64,6 +64,7 @@ class EpisodeBuffer:
         action_size: int,
         device: torch.device,
         frame_shape: tuple[int, ...],
+        dtype: torch.dtype = torch.uint8,
     ) -> None:
         self.layout = layout
         self.device = device
@@ -79,7 +80,7 @@ class EpisodeBuffer:
         self.last = torch.zeros_like(self._first)
         """For each slot, that of its episode's last frame. The goal is the one after."""
         # Left empty, so that memory is taken only as frames arrive.
-        self.frames = torch.empty((self.slots, *frame_shape), dtype=torch.uint8, device=device)
+        self.frames = torch.empty((self.slots, *frame_shape), dtype=dtype, device=device)
         self.actions = torch.zeros((self.slots, action_size), device=device)
         self.aligned_starts = self._indices([ring.start for ring in self._rings[layout.domains :]])
         """Each domain's first aligned slot. Slots equally far from these show one state."""

@@ -18,6 +18,13 @@ def at_random(
     return replaying(drawn.astype(np.float32)[np.arange(task_spec.horizon) // hold].swapaxes(0, 1))
 
 
+def padded(values: NDArray[np.generic], rows: slice, count: int) -> Tensor:
+    """Return a batch of `count` rows, of which these are some and the rest are zero."""
+    batch = np.zeros((count, *values.shape[1:]), values.dtype)
+    batch[rows] = values
+    return torch.from_numpy(batch)
+
+
 def towards(
     policy: GoalPolicy,
     count: int,
@@ -39,17 +46,14 @@ def towards(
     """
 
     def behaviour(rows: slice, episodes: GoalEpisodes) -> Controller:
-        def padded(values: NDArray[np.generic]) -> Tensor:
-            batch = np.zeros((count, *values.shape[1:]), values.dtype)
-            batch[rows] = values
-            return torch.from_numpy(batch)
-
-        targets = policy.encoder(padded(episodes.goals if goals is None else goals[rows]))
+        targets = policy.encoder(
+            padded(episodes.goals if goals is None else goals[rows], rows, count)
+        )
         memory = policy.blank_memory(count)
 
         def control(step: int) -> Actions:
             nonlocal memory
-            seen = padded(episodes.frames), padded(episodes.proprio)
+            seen = padded(episodes.frames, rows, count), padded(episodes.proprio, rows, count)
             drawn = None if noise is None else torch.from_numpy(noise[step])
             actions, latents, memory = policy.step(*seen, targets, memory, drawn)
             return (exploration(step, latents, actions) if exploration else actions)[rows].numpy()

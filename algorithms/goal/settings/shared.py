@@ -1,9 +1,9 @@
 """The settings that all goal methods share."""
 
 from dataclasses import dataclass
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
-from pydantic import Field, field_validator
+from pydantic import BeforeValidator, Field
 
 from blockrl.algorithms.core.settings import AlgoSettings, Preset, PresetName
 from blockrl.algorithms.goal.networks.registry import find_encoder
@@ -11,11 +11,13 @@ from blockrl.algorithms.goal.settings.presets import goal_preset
 from blockrl.envs.common.errors import InputError
 from blockrl.envs.common.settings import EnvSettings
 from blockrl.envs.datasets.settings import DataSettings
+from blockrl.envs.goal.settings import as_list
 
 Count = Annotated[int, Field(ge=0, le=10_000_000)]
 PositiveCount = Annotated[int, Field(ge=1, le=10_000_000)]
 BatchSize = Annotated[int, Field(ge=2, le=65_536)]
 Width = Annotated[int, Field(ge=1, le=8192)]
+Layers = Annotated[tuple[Width, ...], BeforeValidator(as_list), Field(min_length=1, max_length=8)]
 Rate = Annotated[float, Field(gt=0, le=1)]
 Share = Annotated[float, Field(ge=0, le=1)]
 Weight = Annotated[float, Field(ge=0)]
@@ -52,7 +54,7 @@ class GoalSettings(AlgoSettings):
     """For a pretrained encoder: a model on the Hugging Face hub, or an absolute folder."""
     lr: Rate = 1e-3
     """Adam's rate for the encoder, and for the models that train it."""
-    hidden: tuple[Width, ...] = Field((400, 300), min_length=1, max_length=8)
+    hidden: Layers = (400, 300)
     """The hidden layers of the actor and of each critic."""
     relative_goal: bool = False
     """Show SAC [z, z_g − z] in place of [z, z_g]. It is the same knowledge, and sooner learned."""
@@ -82,11 +84,6 @@ class GoalSettings(AlgoSettings):
 
     precision: Literal["float32", "bfloat16", "auto"] = "float32"
     """Of the updates' products. `auto` is bfloat16 where it does no harm, on a CPU with it."""
-
-    @field_validator("hidden", mode="before")
-    @classmethod
-    def _one_layer(cls, value: Any) -> Any:
-        return value if isinstance(value, list | tuple) else [value]
 
     @classmethod
     def preset(cls, name: PresetName, env: EnvSettings) -> Preset:

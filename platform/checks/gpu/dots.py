@@ -46,3 +46,27 @@ class Dots(gymnasium.Env[Any, Any]):
             rows, columns = (_HALF - np.abs(np.arange(_SIDE) - place[:, None])).clip(0, 1)
             image += (colour - image) * np.outer(rows, columns)[..., None]
         return image.astype(np.uint8)
+
+
+class DotPositions(Dots):
+    """The same task, observed as the squares' positions. The last square is the one that counts."""
+
+    def __init__(self, block: bool = False) -> None:
+        super().__init__(block=block)
+        goal, places = (Box(0, 1, (2 * count,), np.float32) for count in (1, self._count))
+        self.observation_space = Dict(observation=places, achieved_goal=goal, desired_goal=goal)
+
+    def step(self, action: NDArray[np.float32]) -> tuple[Any, float, bool, bool, dict[str, Any]]:
+        """Move by up to two pixels."""
+        seen, *_ = super().step(action)
+        reward = float(self.compute_reward(seen["achieved_goal"], seen["desired_goal"], {}))
+        return seen, reward, False, False, {"is_success": reward == 0}
+
+    def compute_reward(self, achieved: Any, desired: Any, info: Any) -> Any:
+        """Return 0 near the goal, and else −1."""
+        return (np.linalg.norm(achieved - desired, axis=-1) < _HALF / _SIDE) - 1.0
+
+    def _observe(self) -> tuple[Any, dict[str, Any]]:
+        places, goals = ((x / _SIDE).astype(np.float32) for x in (self._places, self._goal))
+        seen = {"observation": places.flatten(), "achieved_goal": places[-1]}
+        return seen | {"desired_goal": goals[-1]}, {}

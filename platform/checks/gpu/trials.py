@@ -10,16 +10,16 @@ import numpy as np
 import torch
 from torch.overrides import TorchFunctionMode
 
+from blockrl.algorithms.core import trainer
 from blockrl.algorithms.core.cost import seconds_each
 from blockrl.algorithms.core.method import Metrics
 from blockrl.algorithms.core.plain import PlainRun
 from blockrl.algorithms.core.problem import Problem, resolve_problem
 from blockrl.algorithms.core.registry.methods import find_algorithm
 from blockrl.algorithms.core.settings import PresetName
-from blockrl.algorithms.goal.control import controller
 from blockrl.envs.common.findings import Finding
 from blockrl.envs.common.tally import STEPS
-from blockrl.platform.checks.conformance import DOTS, LOCK
+from blockrl.platform.checks.conformance import DOT_POSITIONS, DOTS, LOCK
 from blockrl.platform.checks.costs import Costs, in_words
 
 _ITERATIONS = 2
@@ -43,7 +43,6 @@ def compare_losses(name: str, device: str) -> Finding:
     """Train a few eager updates on the device and on the CPU, from the same random numbers."""
     losses = []
     for where in ("cpu", device):
-        # For longer rounds of SAC, a CPU draws several batches at once.
         run = _run(_problem(name, "smoke", sac_updates=1, cuda_graphs=False), where)
         with _HostDraws():
             losses.append(_losses(run))
@@ -53,7 +52,7 @@ def compare_losses(name: str, device: str) -> Finding:
 def graphs(name: str, device: str) -> Finding:
     """Compare the losses of replayed updates with those of eager ones."""
     eager, graphed = (_graphed_run(name, device, cuda_graphs=on) for on in (False, True))
-    with patch.object(controller, "_DRAWN", 1):  # A graph draws one batch at a time.
+    with patch.object(trainer, "_DRAWN", 1):  # A graph draws one batch at a time.
         found = _agreement(_losses(eager), _losses(graphed), "eager updates'")
     arithmetic = graphed.trainer.arithmetic()
     for loss, cause in arithmetic.compiled.items():
@@ -116,12 +115,12 @@ def _problem(
 ) -> Problem:
     """Return a short run. With `updates`, every round of a goal method has so many."""
     fields = find_algorithm(name).settings().model_fields
-    goal = find_algorithm(name).settings().kind == "goal"
+    goal = (kind := find_algorithm(name).settings().kind) != "discrete"
     short = (_SHORT_ROUNDS if goal else _SHORT_DISCRETE) if preset == "paper" else {}
     counts = {key: updates for key in fields if goal and updates and key.endswith(_COUNTS)}
     given = {**short, **counts, "diagnostics_every": 0, "sac_from": 0, "compile": False, **settings}
     algo = {"name": name} | {key: value for key, value in given.items() if key in fields}
-    env = env or (DOTS if goal else LOCK)
+    env = env or {"goal": DOTS, "state_goal": DOT_POSITIONS, "discrete": LOCK}[kind]
     return resolve_problem(algo, env, preset=preset, stop={"iterations": 100})
 
 

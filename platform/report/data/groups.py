@@ -10,6 +10,8 @@ from typing import Any, TypeVar
 
 import xxhash
 
+from blockrl.algorithms.core.registry.methods import ALGORITHMS
+from blockrl.envs.common.settings import Kind
 from blockrl.envs.registry import ENVIRONMENTS, env_settings_class
 from blockrl.platform.report.data.records import Record, scalar
 from blockrl.platform.spec.keys import leaves
@@ -29,6 +31,8 @@ METHOD_NAMES = {
     "skewfit-rad": "Skew-Fit+RAD",
     "dbc": "DBC",
     "misa": "MISA",
+    "mpc": "MPC",
+    "sac-her": "SAC+HER",
 }
 _LONGEST_VALUE = 28
 
@@ -57,9 +61,11 @@ class Group:
         return bool(self.settings["preset"] == "smoke")
 
     @property
-    def has_goals(self) -> bool:
-        """Whether its task has goal images."""
-        return "env.domains.train" in self.settings
+    def kind(self) -> Kind:
+        """The kind of its task. A plug-in is never imported to find out."""
+        if entry := ALGORITHMS.get(self.settings["algo.name"]):
+            return entry.settings().kind
+        return "goal" if "env.domains.train" in self.settings else "discrete"
 
     @cached_property
     def runs(self) -> list[Record]:

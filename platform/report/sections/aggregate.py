@@ -17,9 +17,12 @@ Scores = dict[Key, list[float]]
 _SCALES = {
     "Goal tasks": "A run's score is the share of doing nothing's distance that it removes, in the "
     "test domains.",
+    "Tasks with state goals": "A run's score is the share of doing nothing's distance that it "
+    "removes.",
     "Discrete tasks": "A run's score is its return, with random play at 0 and the robust policy "
     "at 1. On your own target, 1 is the least that the simulator promises that policy.",
 }
+_KINDS = dict(zip(("goal", "state_goal", "discrete"), _SCALES, strict=True))
 _BOOTSTRAP = (
     "Intervals are 95% percentile bootstraps that resample the seeds within each task. On few "
     "seeds they are too narrow, and a task with one seed adds nothing to them."
@@ -29,8 +32,8 @@ _BOOTSTRAP = (
 def aggregate_blocks(groups: list[Group]) -> Iterator[Block]:
     """Yield the comparisons of each kind of task, where a method has run on two tasks or more."""
     trained = [group for group in champions(groups) if not group.is_smoke]
-    for same in split(trained, lambda group: group.has_goals):
-        kind = list(_SCALES)[not same[0].has_goals]
+    for same in split(trained, lambda group: group.kind):
+        kind = _KINDS[same[0].kind]
         scores: dict[str, Scores] = {}
         methods: dict[str, str] = {}
         presets = len({group.settings["preset"] for group in same}) > 1
@@ -48,7 +51,7 @@ def _normalised(run: Record) -> float | None:
     score = run.score
     high: float | None
     if "do_nothing" in score:
-        found, low, high = score.get("test"), score["do_nothing"], 0.0
+        found, low, high = score.get("test", score.get("train")), score["do_nothing"], 0.0
     else:
         found, low = score.get("return"), score.get("random")
         high = score.get("robust_return") or score.get("simulator_robust_value")

@@ -1,4 +1,4 @@
-"""What the tables of both kinds of task share."""
+"""What the tables of all kinds of task share."""
 
 import itertools
 import math

@@ -17,6 +17,7 @@ import blockrl
 from blockrl import plugin
 from blockrl.algorithms.core.plain import PlainRun
 from blockrl.algorithms.core.problem import resolve_problem
+from blockrl.platform.checks.conformance import DOT_POSITIONS
 from blockrl.platform.runs.folder import RunFolder
 from tests.clusters import ROOT
 from tests.runs import METHODS, small, summary, weights
@@ -63,10 +64,11 @@ def discrete_spec(folder):
 
 @pytest.mark.parametrize("name", [*METHODS, "tests.platform.replayer:METHOD"])
 def test_a_method_conforms(name):
-    goal = name in METHODS and small(name)[0] == "reach"
-    quiet = {"diagnostics_every": 0} if goal else {}
+    usual = small(name)[0] if name in METHODS else "lock"
+    env = {"reach": plugin.DOTS, "lock": plugin.LOCK}.get(usual, DOT_POSITIONS)
+    quiet = {"diagnostics_every": 0} if usual == "reach" else {}
 
-    assert plugin.check_method({"name": name} | quiet, plugin.DOTS if goal else plugin.LOCK) is None
+    assert plugin.check_method({"name": name} | quiet, env) is None
 
 
 @pytest.mark.parametrize(

@@ -15,6 +15,7 @@ from tensorboardX.proto.event_pb2 import Event
 import blockrl
 from blockrl.algorithms.core.registry.methods import ALGORITHMS
 from blockrl.envs.registry import ENVIRONMENTS
+from blockrl.platform.checks.gpu.dots import DotPositions
 from tests.clusters import ROOT
 from tests.runs import METHODS, assert_as_if_unbroken, small, summary, weights, words
 
@@ -34,6 +35,8 @@ def trained(ray_cluster, tmp_path_factory):
 
 def make_env(algo):
     name, settings = small(algo)
+    if name not in ENVIRONMENTS:
+        return gymnasium.wrappers.TimeLimit(DotPositions(), settings["env.horizon"])
     name = f"blockrl/{ENVIRONMENTS[name].gymnasium_id}"
     extra = {"domain": "test/0"} if "Sawyer" in name else {"instance": 0}
     return gymnasium.make(name, horizon=settings["env.horizon"], **extra)
@@ -45,7 +48,7 @@ def test_rllib_matches_the_plain_loop_and_evaluate_repeats_the_score(algo, train
 
     again = json.loads(cli("evaluate", trained(algo), "--json").out)
 
-    assert {"return", "test"} & again.keys()
+    assert {"return", "train"} & again.keys()
     assert again.items() <= summary(trained(algo))["score"].items()
 
 
@@ -56,7 +59,7 @@ def test_rllib_matches_the_plain_loop_and_evaluate_repeats_the_score(algo, train
         pytest.param(
             a,
             marks=()
-            if a in ("tasid", "tasid-em", "ppo", "pasf", "dbc")
+            if a in ("tasid", "tasid-em", "ppo", "pasf", "dbc", "mpc", "sac-her")
             else pytest.mark.exhaustive,
         )
         for a in METHODS

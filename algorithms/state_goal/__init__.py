@@ -1,0 +1,1 @@
+"""What the methods for goals in states share: `mpc` and `sac-her`."""

@@ -1,0 +1,1 @@
+"""Gymnasium goal environments that observe vectors."""
