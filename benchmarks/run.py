@@ -37,6 +37,8 @@ BENCHMARKS = {
         "on_policy:batched", "ppo and sampling, with the peer on our batched lock", False, _SB3
     ),
     "mixed": Benchmark("off_policy:mixed", "sac, with ours in bfloat16", False, _SB3),
+    "her": Benchmark("state_goals:her", "sac-her to 90% of FetchReach", False, _SB3),
+    "planning": Benchmark("state_goals:planning", "mpc to 90% of FetchPush", False, _SB3),
     "shadowless": Benchmark("frames:shadowless", "sawyer, with the peer's shadows off", False),
     "act": Benchmark("acting:act", "a goal policy on 640×480 images, beside 48×48", False),
     "matmul": Benchmark("updates:matmul", "updates, beside one large matrix product", False),

@@ -66,8 +66,10 @@ class Planner(StatePolicy):
         costs = left[..., 0] + settings["approach_weight"] * apart
         if exploring:
             moves = achieved[1:] - achieved[:-1]
-            doubt = vector_norm(moves - moves.mean(1, keepdim=True), dim=-1).mean(1, keepdim=True)
-            costs = costs - settings["curiosity"] * doubt.minimum(0.3 * self.scales.contact)
+            disagreement = vector_norm(moves - moves.mean(1, keepdim=True), dim=-1).mean(
+                1, keepdim=True
+            )
+            costs = costs - settings["curiosity"] * disagreement.minimum(0.3 * self.scales.contact)
         weights = settings["gamma"] ** torch.arange(len(costs), device=costs.device)
         weights = torch.cat([weights[:-1], weights[-1:] / (1 - settings["gamma"])])
         return (weights @ costs.mean(1)).unflatten(0, (-1, count))

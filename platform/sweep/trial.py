@@ -1,5 +1,6 @@
 """A sweep's trial, or a stack of them, as a Tune trainable. Its actor goes on to the next."""
 
+import gc
 import os
 import sys
 import time
@@ -37,6 +38,8 @@ class TrialRun(tune.Trainable):
 
     def setup(self, config: dict[str, Any]) -> None:
         """Open nothing yet: an error here would cost the actor."""
+        if not gc.get_freeze_count():
+            gc.freeze()  # So that collecting a trial's buffers need not search the libraries.
         first, clock = config["trial"], _SharedClock(lambda: len(self._running))
         self._clock = clock
         self._running: list[_Member] = [_Member(m, first, clock) for m in first.members]
