@@ -38,8 +38,6 @@ class TrialRun(tune.Trainable):
 
     def setup(self, config: dict[str, Any]) -> None:
         """Open nothing yet: an error here would cost the actor."""
-        if not gc.get_freeze_count():
-            gc.freeze()  # So that collecting a trial's buffers need not search the libraries.
         first, clock = config["trial"], _SharedClock(lambda: len(self._running))
         self._clock = clock
         self._running: list[_Member] = [_Member(m, first, clock) for m in first.members]
@@ -58,6 +56,7 @@ class TrialRun(tune.Trainable):
         """Take on other trials."""
         self.cleanup()
         self.setup(new_config)
+        gc.collect()  # The last stack's tensors.
         return True
 
     def cleanup(self) -> None:

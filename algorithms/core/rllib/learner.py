@@ -204,7 +204,8 @@ class MethodLearner(TorchLearner):
             with problem.env.opened() as task:
                 self._task_spec = task.task_spec
         torch.set_num_threads(self.config.learner_threads)
-        gc.collect()  # Free the buffers of an earlier trainer, or of this process's last trial.
+        if not problem.algo.stacks:  # Those are small and many, and this takes a fifth of a second.
+            gc.collect()  # Free the buffers of an earlier trainer, or of this process's last trial.
         method = find_algorithm(problem.algo.name).method()
         self.trainer = method.new_trainer(problem.algo, self._task_spec, problem.seed, self.device)
         self.trainer.updater.stages = self._stages
