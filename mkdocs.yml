@@ -73,6 +73,7 @@ nav:
       - docs/methods/pasf-grounded.md
       - docs/methods/pasf.md
       - docs/methods/goal-baselines.md
+      - docs/methods/mpc.md
       - docs/methods/tasid-em.md
       - docs/methods/tasid.md
       - docs/methods/ppo.md

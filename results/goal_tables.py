@@ -138,6 +138,15 @@ def successes(runs: pd.DataFrame) -> Iterator[Row]:
         yield {"Task": name, **rates, "Target": goal, **_cost(group)}
 
 
+def from_states(runs: pd.DataFrame) -> Iterator[Row]:
+    """Yield `mpc`'s rates of success."""
+    for task in ("FetchPush", "FetchPickAndPlace"):
+        group = pick(runs, "mpc", f"gymnasium_robotics:{task}-v4")
+        rates = ", ".join(f"{rate:.0%}" for rate in group["success"]) or NOT_RUN
+        goal = f"95%{_verdict(group, group['success'].mean() >= 0.95)}"
+        yield {"Task": task, "Success": rates, "Target": goal, **_cost(group)}
+
+
 def shares(runs: pd.DataFrame, cases: list[tuple[str, str, str, float | None]]) -> Iterator[Row]:
     """Yield the shares of doing nothing's distance that `pasf-grounded` leaves."""
     for name, env, settings, target in cases:

@@ -31,6 +31,7 @@ def page() -> str:
         "papers_scenes": goal_tables.papers_scenes(runs),
         "more_on_reach": goal_tables.more_on_reach(runs),
         "successes": goal_tables.successes(runs),
+        "from_states": goal_tables.from_states(runs),
         "harder": goal_tables.shares(runs, goal_tables.HARDER),
         "logged": goal_tables.shares(runs, goal_tables.LOGGED),
         "under_shifts": goal_tables.under_shifts(shifts),

@@ -1,4 +1,4 @@
-"""SAC-HER's settings and presets."""
+"""SAC+HER's settings and presets."""
 
 from typing import Any
 

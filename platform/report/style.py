@@ -42,6 +42,7 @@ _USUAL = {
     for names in (
         ("TASID", "TASID-EM", "PPO+RND", "PPO", "PPO+RND+DR", "PPO+DR"),
         ("PA-SF", "PA-SF grounded", "Skew-Fit", "Skew-Fit+RAD", "DBC", "MISA"),
+        ("MPC", "SAC+HER"),
     )
     for name, colour in zip(names, PALETTE, strict=False)
 }

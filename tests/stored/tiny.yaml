@@ -1,6 +1,7 @@
 # When the format changes, add an archive beside the old ones. Never remake one.
 #   blockrl sweep tests/stored/tiny.yaml --out format-N
 #   tar -cJf tests/stored/format-N.tar.xz --owner=0 --group=0 --exclude=ray.log format-N
+# format-3-states holds the last two methods, which format-3 lacks.
 description: A tiny run of every method.
 preset: smoke
 stop: {iterations: 2}
@@ -14,3 +15,5 @@ grid:
     env.name: reach
     env.horizon: 4
     env.domains: {train: [train/0, train/1], validation: [], test: [test/0]}
+  - algo.name: [mpc, sac-her]
+    env: {name: "blockrl.platform.checks.gpu.dots:DotPositions", horizon: 4}

@@ -20,9 +20,10 @@ from tests.clusters import ROOT
 from tests.runs import METHODS, summary, weights
 
 FORMATS = range(1, FORMAT + 1)
+ON_STATES = {"mpc", "sac-her"}
 
 
-@pytest.fixture(scope="module", params=FORMATS)
+@pytest.fixture(scope="module", params=[*FORMATS, "3-states"])
 def sweep(request, tmp_path_factory):
     name, folder = f"format-{request.param}", tmp_path_factory.mktemp("stored")
     with tarfile.open(ROOT / f"tests/stored/{name}.tar.xz") as archive:
@@ -38,7 +39,9 @@ def runs_in(sweep):
 
 
 def test_a_stored_policy_earns_its_stored_score(cli, sweep):
-    assert runs_in(sweep).keys() == set(METHODS)
+    assert runs_in(sweep).keys() == (
+        ON_STATES if "states" in sweep.name else {*METHODS} - ON_STATES
+    )
     for algo, run in runs_in(sweep).items():
         result = cli("evaluate", run, "--json")
 
@@ -52,7 +55,8 @@ def test_a_stored_sweep_is_reported(cli, sweep, tmp_path):
 
     page = (tmp_path / "report.html").read_text(encoding="utf-8")
     assert result.status == 0, result.err
-    assert all(name in page for name in ("TASID-EM", "PPO+RND", "PA-SF grounded", "MISA"))
+    names = ("TASID-EM", "PPO+RND", "PA-SF grounded", "MISA")
+    assert all(name in page for name in (("MPC", "SAC+HER") if "states" in sweep.name else names))
 
 
 @pytest.mark.parametrize("sweep", [1], indirect=True)
@@ -72,7 +76,14 @@ def test_a_keypoint_run_goes_on_from_its_episodes_and_keeps_its_old_policy(cli, 
     assert all(old.equal(new[: len(old)]) for old, new in zip(before[2:], after[2:], strict=True))
 
 
-@pytest.mark.parametrize("algo", METHODS)
+@pytest.mark.parametrize(
+    ("sweep", "algo"),
+    [
+        *((number, a) for number in FORMATS for a in METHODS if a not in ON_STATES),
+        *(("3-states", algo) for algo in sorted(ON_STATES)),
+    ],
+    indirect=["sweep"],
+)
 def test_a_checkpoint_holds_the_policy_and_trains_on(cli, sweep, algo, tmp_path):
     if (algo, sweep.name) == ("pasf-grounded", "format-1"):
         pytest.skip("Its networks are learned anew, as the test above shows.")
@@ -115,6 +126,7 @@ def test_ppos_flat_state_goes_to_each_network_and_to_torchs_adam(sweep):
     assert trainer.novelty.seen == old["novelty"]["seen"] > 0
 
 
+@pytest.mark.parametrize("sweep", FORMATS, indirect=True)
 def test_rllibs_module_takes_a_stored_policy_as_its_checkpoints_hold_it(sweep):
     run = runs_in(sweep)["pasf"]
     description = json.loads((run / "policy/policy.json").read_text())["description"]
