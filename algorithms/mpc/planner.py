@@ -13,6 +13,8 @@ from blockrl.algorithms.state_goal.policy import StatePolicy
 
 _TABLE, _KNOTS = 2039, 4
 _SPREAD, _LEAST_SPREAD, _ACTION_NOISE = 0.6, 0.05, 0.15
+_GENTLE = 0.07
+"""The spread of the plans that are drawn round rest. The wide ones alone never settle on a goal."""
 
 
 class Planner(StatePolicy):
@@ -40,8 +42,9 @@ class Planner(StatePolicy):
         plan, drawn, count = memory["plan"], memory["drawn"], self.description["plans"]
         spread, rows = torch.full_like(plan, _SPREAD), torch.arange(count - 1, device=plan.device)
         for _ in range(self.description["plan_rounds"]):
-            changes = spread[:, None] * self.table[(drawn.long()[:, None] + rows) % _TABLE]
-            plans = torch.cat([plan[:, None], (plan[:, None] + changes).clamp(-1, 1)], dim=1)
+            draws = self.table[(drawn.long()[:, None] + rows) % _TABLE]
+            varied = (plan[:, None] + spread[:, None] * draws[:, count // 8 :]).clamp(-1, 1)
+            plans = torch.cat([plan[:, None], varied, _GENTLE * draws[:, : count // 8]], dim=1)
             costs = self.costs(states, goals, plans, exploring=noise is not None)
             best = costs.topk(max(count // 8, 2), largest=False).indices
             elite = plans.gather(1, best[..., None, None].expand(-1, -1, *plan.shape[1:]))

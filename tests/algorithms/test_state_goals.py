@@ -57,10 +57,11 @@ def test_mpc_finds_the_hand_and_pushes_the_block_to_its_goal_with_no_reward():
     assert score["train"] < 0.5 * min(score["do_nothing"], score["random"])
 
 
-def test_mpc_names_no_effector_where_the_goal_is_the_robots_own_place():
+def test_mpc_names_no_effector_and_settles_where_the_goal_is_the_robots_own_place():
     score = toy_run("mpc", 1800, warmup_steps=600, hidden=(32, 32), plans=16).finish()
 
     assert score["effector"] is None and score["success"] == 1
+    assert score["train"] < 0.025 * score["do_nothing"]
 
 
 def test_an_effector_is_near_when_the_object_starts_and_not_always():

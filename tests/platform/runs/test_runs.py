@@ -164,7 +164,7 @@ def test_evaluate_takes_new_domains_and_films_the_policy(trained, cli):
     [
         (["evaluate", "{}", "env.horizon=3"], "horizon"),
         (["evaluate", "{}", "algo.n_d=30"], "no effect"),
-        (["evaluate", "{}", "--video=a.gif"], "goal task"),
+        (["evaluate", "{}", "--video=a.gif"], "goal image"),
         (["evaluate", "{}", "--shifts"], "goal task"),
         (["resume", "{}", "seed=4"], "cannot change"),
         (["train", "tasid", "lock", "--out", "{}"], "blockrl resume"),
