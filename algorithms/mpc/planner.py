@@ -73,6 +73,7 @@ class Planner(StatePolicy):
                 1, keepdim=True
             )
             costs = costs - settings["curiosity"] * disagreement.minimum(0.3 * self.scales.contact)
-        weights = settings["gamma"] ** torch.arange(len(costs), device=costs.device)
+        ahead = torch.arange(len(costs), dtype=costs.dtype, device=costs.device)
+        weights = settings["gamma"] ** ahead
         weights = torch.cat([weights[:-1], weights[-1:] / (1 - settings["gamma"])])
         return (weights @ costs.mean(1)).unflatten(0, (-1, count))
