@@ -10,16 +10,20 @@ from blockrl.algorithms.core.policy import Graph
 from blockrl.envs.goal.layout import Entry
 from blockrl.envs.goal.scaling import image_axes, image_sides, inner_bounds, resize_matrix
 
+LOST = "lost"
+"""What a step may return beside its memory: true where it held still, as it could not see."""
+
 
 def graph_of(policy: Any) -> Graph:
-    """Return a `GoalPolicy`'s graph. A policy with a memory takes and returns earlier latents."""
+    """Return a `GoalPolicy`'s graph. A policy with a memory takes it, and returns the next."""
     layout = policy.layout
     inputs = {
         entry.name: torch.from_numpy(np.zeros((2, *entry.shape), entry.dtype))
         for entry in (*layout.images, *layout.proprio)
     }
     memory = policy.blank_memory(2)
-    return Graph(_Deployed(policy), inputs | memory, ("action", *(f"next_{key}" for key in memory)))
+    outputs = ("action", *[LOST] * policy.can_be_lost, *(f"next_{key}" for key in memory))
+    return Graph(_Deployed(policy), inputs | memory, outputs)
 
 
 class Bounds(nn.Module):
@@ -69,7 +73,7 @@ class _Deployed(nn.Module):
         self.readers = nn.ModuleList(_Reader(image, layout.size) for image in layout.images)
         self.bounds = Bounds(policy.description)
 
-    def forward(self, *inputs: Tensor) -> Tensor | tuple[Tensor, ...]:
+    def forward(self, *inputs: Tensor) -> tuple[Tensor, ...]:
         policy, layout, given = self.policy, self.policy.layout, iter(inputs)
         images = iter([read(next(given)) for read in self.readers])
         views = [next(images) for _ in layout.cameras]
@@ -77,10 +81,10 @@ class _Deployed(nn.Module):
             next(images) if camera.goal else torch.zeros_like(view)
             for camera, view in zip(layout.cameras, views, strict=True)
         ]
-        targets = policy.encoder(torch.cat(goals, dim=1))
+        targets = policy.encode_goals(torch.cat(goals, dim=1))
         vectors = [next(given).reshape(targets.shape[0], -1) for _ in layout.proprio]
         proprio = torch.cat(vectors, dim=1) if vectors else targets[:, :0]
         memory = dict(zip(policy.blank_memory(1), given, strict=True))
-        actions, _, memory = policy.step(torch.cat(views, dim=1), proprio, targets, memory)
+        actions, _, later = policy.step(torch.cat(views, dim=1), proprio, targets, memory)
         scaled: Tensor = self.bounds(actions)
-        return (scaled, *memory.values()) if memory else scaled
+        return (scaled, *(later[key] for key in (LOST, *memory) if key in later))

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from blockrl.algorithms.core.policy import Graph, Memory, Policy
 from blockrl.algorithms.core.threads import one_thread
-from blockrl.algorithms.goal.export import graph_of
+from blockrl.algorithms.goal.export import LOST, graph_of
 from blockrl.algorithms.goal.networks.actor_critic import Actor
 from blockrl.algorithms.goal.networks.context import Context
 from blockrl.algorithms.goal.networks.encoders import Encoder
@@ -54,6 +54,9 @@ def build_encoder(description: Mapping[str, Any], layout: ObservationLayout) -> 
 class GoalPolicy(Policy):
     """Moves towards the goal image. Its memory is a stack of latents, and `act` has no noise."""
 
+    can_be_lost = False
+    """Whether it can tell that it does not see."""
+
     def __init__(self, description: dict[str, Any]) -> None:
         super().__init__(description)
         self.layout = ObservationLayout.model_validate(description["layout"])
@@ -70,6 +73,16 @@ class GoalPolicy(Policy):
         """Return the latents of frames in the layout."""
         latents: Tensor = self.encoder(torch.tensor(frames))
         return latents
+
+    def encode_goals(self, goals: Tensor) -> Tensor:
+        """Return what `step` takes for these goal images."""
+        latents: Tensor = self.encoder(goals)
+        return latents
+
+    @property
+    def lost(self) -> bool:
+        """Whether the last `act` held still because the policy could not see."""
+        return bool((self._memory or {}).get(LOST, False))
 
     @property
     def remembered(self) -> int:
@@ -100,17 +113,29 @@ class GoalPolicy(Policy):
         Args:
             frames: In the layout.
             proprio: Likewise.
-            goals: Their latents.
+            goals: From `encode_goals`.
             memory: As the last step left it.
             noise: Standard normal, [batch, axes]. Without it, the action is the mean.
 
         Returns:
             Actions in [−1, 1], the frames' latents, and the memory for the next step.
         """
-        seen, tracked = self._latents(frames, memory)
+        seen = self.encoder(frames)
+        return self._actor_step(seen, seen, proprio, goals, memory, noise)
+
+    def _actor_step(
+        self,
+        seen: Tensor,
+        tracked: Tensor,
+        proprio: Tensor,
+        goals: Tensor,
+        memory: Memory,
+        noise: Tensor | None,
+    ) -> tuple[Tensor, Tensor, Memory]:
+        """Act on the `seen` latents at an episode's first step, and later on the `tracked` ones."""
         # An episode's first latents fill all of its stack.
         stack = seen[:, None].expand(-1, self.layout.frames, -1)
-        if memory:
+        if self.remembered:
             earlier, started = memory["earlier_latents"], memory["started"]
             later = torch.cat([tracked[:, None], earlier], dim=1)[:, : self.layout.frames]
             stack = torch.where(started[:, None, None] > 0, later, stack)
@@ -142,7 +167,7 @@ class GoalPolicy(Policy):
         bounds = self.description["action_low"], self.description["action_high"]
         shape = len(frames), len(bounds[0])
         noise = torch.tensor(rng.standard_normal(shape, np.float32), device=device) if rng else None
-        actions, _, memory = self.step(frames, proprio, self.encoder(goals), memory, noise)
+        actions, _, memory = self.step(frames, proprio, self.encode_goals(goals), memory, noise)
         return torch.from_numpy(scale_actions(actions.cpu().numpy(), *bounds)), memory
 
     def graph(self) -> Graph:
@@ -178,10 +203,6 @@ class GoalPolicy(Policy):
             sizes["relative_goal"],
             self.context.size,
         )
-
-    def _latents(self, frames: Tensor, memory: Memory) -> tuple[Tensor, Tensor]:
-        """Return the frames' latents at an episode's first step, and at a later one."""
-        return (seen := self.encoder(frames)), seen
 
     def _check_aspects(self, observation: Mapping[str, Any]) -> None:
         for image in self.layout.images:

@@ -10,6 +10,7 @@ from torch.nn import functional
 
 from blockrl.algorithms.core.method import Metrics, Score
 from blockrl.algorithms.core.updates.objective import POLICY, Batch, Objective, Terms
+from blockrl.algorithms.goal.control.planning import contact_probs
 from blockrl.algorithms.goal.evaluation.scoring import GoalEvaluator
 from blockrl.algorithms.mpc.effector import find_effector
 from blockrl.algorithms.mpc.model import POSITION
@@ -54,7 +55,8 @@ class ModelTrainer(StateTrainer[MPCSettings]):
         moving = moves > _MOVING * moves.square().mean().sqrt()
         self._find_effector(after, moving)
         self._measure_lead(before[moving], after[moving])
-        cumulative = self._weights(before[:, -size:], moving).double().cumsum(0)
+        cells = before[:, -size:] / (1.5 * self.policy.scales.contact)
+        cumulative = (1 / len(moving) + contact_probs(cells, moving)).double().cumsum(0)
 
         def draw(count: int) -> Batch:
             shares = torch.rand(count, generator=self.noise, device=self.device).double()
@@ -79,14 +81,6 @@ class ModelTrainer(StateTrainer[MPCSettings]):
         headings = functional.normalize((after - before)[:, -size:][:, :POSITION], dim=-1)
         if len(leads := (before @ scales.offset * headings).sum(-1).cpu()):
             scales.lead.copy_(leads.quantile(0.25).clamp(min=0))
-
-    def _weights(self, achieved: Tensor, moving: Tensor) -> Tensor:
-        """Return a third each for all steps, those that move the object, and their rare places."""
-        cells = (achieved / (1.5 * self.policy.scales.contact)).round().long().cpu()
-        _, cell, counts = cells.unique(dim=0, return_inverse=True, return_counts=True)
-        soon = (moving | moving.roll(-1) | moving.roll(-2)).float()
-        rare = soon * counts[cell].to(self.device).float().rsqrt()
-        return 1 / len(soon) + soon / soon.sum().clamp(min=1) + rare / rare.sum().clamp(min=1e-6)
 
     def _windows(self, slots: Tensor) -> Batch:
         steps = slots[:, None] + torch.arange(self.settings.unroll + 1, device=self.device)
@@ -114,11 +108,8 @@ class ModelTrainer(StateTrainer[MPCSettings]):
         state, goal = losses.mean(), losses[..., -self.policy.layout.goal_size :].mean()
         return state + goal, {"loss/state": state, "loss/achieved_goal": goal}
 
-    @torch.no_grad()
     def _average(self) -> None:
-        pairs = zip(self.policy.dynamics.parameters(), self.dynamics.parameters(), strict=True)
-        for average, weight in pairs:
-            average.lerp_(weight, _AVERAGING)
+        self.policy.dynamics.follow(self.dynamics, _AVERAGING)
 
 
 def evaluate(evaluator: GoalEvaluator, episodes: int | None = None) -> Score:

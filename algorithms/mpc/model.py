@@ -1,12 +1,11 @@
 """An ensemble that predicts the next state."""
 
 from collections.abc import Sequence
-from itertools import pairwise
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
 
+from blockrl.algorithms.goal.control.planning import Ensemble
 from blockrl.algorithms.state_goal.policy import Standardiser
 from blockrl.envs.state_goal.layout import StateLayout
 
@@ -32,19 +31,14 @@ class Scales(nn.Module):
         self.lead = nn.Buffer(torch.zeros(()))
 
 
-class Dynamics(nn.Module):
-    """Each layer of all members is one batched product."""
+class Dynamics(Ensemble):
+    """Predicts the change in every number of a state."""
 
     def __init__(
         self, layout: StateLayout, action_size: int, hidden: Sequence[int], members: int
     ) -> None:
-        super().__init__()
         inputs = layout.state_size + min(layout.goal_size, POSITION) + action_size
-        shapes = list(pairwise((inputs, *hidden, layout.state_size)))
-        weights = [torch.randn(members, *shape) * (1.5 / shape[0]) ** 0.5 for shape in shapes]
-        self.weights = nn.ParameterList([*weights[:-1], 0.1 * weights[-1]])
-        self.biases = nn.ParameterList(torch.zeros(members, 1, after) for _, after in shapes)
-        self.members = members
+        super().__init__((inputs, *hidden, layout.state_size), members)
 
     def forward(
         self, states: Tensor, actions: Tensor, standardise: Standardiser, scales: Scales
@@ -52,7 +46,4 @@ class Dynamics(nn.Module):
         """Return each member's next states, [members, batch, numbers], given its present ones."""
         offsets = 2 * torch.tanh(states @ scales.offset / (1.5 * scales.contact))
         hidden = torch.cat([standardise(states), offsets, actions.expand(self.members, -1, -1)], -1)
-        *inner, last = zip(self.weights, self.biases, strict=True)
-        for weight, bias in inner:
-            hidden = functional.silu(torch.baddbmm(bias, hidden, weight))
-        return torch.addcmul(states, torch.baddbmm(last[1], hidden, last[0]), scales.change)
+        return torch.addcmul(states, self.outputs(hidden), scales.change)

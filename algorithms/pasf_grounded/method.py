@@ -13,14 +13,10 @@ from blockrl.algorithms.goal.method import GoalParts, goal_method
 from blockrl.algorithms.goal.replay.hindsight import SkewedGoals
 from blockrl.algorithms.goal.replay.plan import buffer_layout, learning_domains, plan_round
 from blockrl.algorithms.goal.rollout.sampling import collect, warm_up
-from blockrl.algorithms.goal.trainer import GoalTrainer
+from blockrl.algorithms.goal.trainer import GoalTrainer, Reward
 from blockrl.algorithms.pasf_grounded.augmentation.corruptions import Corrupted
 from blockrl.algorithms.pasf_grounded.collector import GroundedCollector
-from blockrl.algorithms.pasf_grounded.control.parts import (
-    ContactGoals,
-    HandController,
-    ObjectReward,
-)
+from blockrl.algorithms.pasf_grounded.control.controller import GroundedController as Controller
 from blockrl.algorithms.pasf_grounded.offline import logs, robot, scoring
 from blockrl.algorithms.pasf_grounded.perception.representation import (
     GroundedRepresentation as Grounded,
@@ -34,15 +30,12 @@ GroundedWorkers = Workers[PASFGroundedSettings, GoalTaskSpec]
 _LEAST_BACKGROUND, _LEAST_STILL = 0.02, 0.3
 _LEAST_EXPLAINED = 0.45
 _LEAST_CROSSING = 0.4
-_LEAST_ROOM = 0.9
 _HALVED = 6
 """Epochs after which the encoders get half as many updates."""
 _TUNED = 0.1
 """The teacher's updates in an epoch, for each of the student's."""
 _REFRESHED = 20
 """Stored frames that are encoded again, likewise."""
-_PROBED = 12_000
-"""Steps after the warm-up, over which the share of probing falls from 1 to `algo.probing`."""
 _PICTURED = 12
 _TIMED = 10
 """The fewest updates of a probe, beside which the labelling of every state is little."""
@@ -63,14 +56,18 @@ _NOT_STILL = (
 )
 _NO_SPEED = (
     "Sums of actions explain only {:.0%} of the motion that the encoder sees, as under torques, so "
-    "its latents measure closeness in time instead. The policy then needs to see speeds: set "
+    "its latents measure closeness in time instead. SAC then needs to see speeds: set "
     "env.frames=2. If the actions are speeds or steps, raise algo.hand_updates, or set "
     "algo.metric=sums."
+)
+_NO_PUSH = (
+    "algo.controller is pusher, but no object has yet been seen to slide, so its actions mean "
+    "nothing. Raise algo.warmup_steps, or leave the controller to the planner."
 )
 
 
 def training_step(workers: GroundedWorkers) -> Metrics:
-    """One epoch: get more episodes, tune the encoders, and train the actor."""
+    """One epoch: get more episodes, tune the encoders, and train the controller."""
     settings, epoch = workers.settings, workers.progress.iteration
     if workers.task_spec.one_robot and not settings.data:
         metrics = robot.iterate(
@@ -92,8 +89,8 @@ def _gather(workers: GroundedWorkers, *, first: bool = False) -> Metrics:
         warm_up(workers)
     else:
         # Only SAC learns from episodes that are not aligned.
-        by_law = workers.progress.notes["controller"] != "sac"
-        return collect(workers, plan_round(settings, workers.task_spec, all_aligned=by_law))
+        aligned = settings.controller != "sac"
+        return collect(workers, plan_round(settings, workers.task_spec, all_aligned=aligned))
     return {}
 
 
@@ -104,17 +101,16 @@ def _fit(workers: GroundedWorkers, epoch: int) -> Metrics:
         tuning, terms = math.ceil(_TUNED * updates), [notes["metric"], "anchor"]
         metrics = learn(Grounded.fit_teacher, tuning, settings.tuning_lr, terms)
     metrics |= learn(Grounded.fit_student, updates)
-    if notes["controller"] == "sac":
+    if settings.controller == "sac":
         learn(Grounded.refresh_oldest, _REFRESHED * updates)
-    metrics |= _fit_actor(workers, (epoch + 1) * settings.epoch_steps)
-    return metrics | learn(SkewedGoals.skew_spread)
+    return metrics | _fit_controller(workers) | learn(SkewedGoals.skew_spread)
 
 
 def _tunes_teacher(workers: GroundedWorkers) -> bool:
-    """Not once a pusher's play displaces the warm-up. It leans on the table, so sums are false."""
+    """Not once play with objects evicts the warm-up. A hand that presses makes sums false."""
     if workers.progress.notes["metric"] == "eigenmap":  # A contrast would fold it again.
         return False
-    if workers.progress.notes["controller"] != "pusher" or workers.settings.data:
+    if not workers.progress.notes["objects"] or workers.settings.data:
         return True
     layout = buffer_layout(workers.settings, workers.task_spec)
     return workers.progress.env_steps <= layout.domains * layout.aligned_steps
@@ -131,14 +127,9 @@ def ground(workers: GroundedWorkers) -> Metrics:
     checks = {"agreement": agreement, **_fit_teacher(workers)}
     notes["objects"] = checks["objects"]
     learn(Grounded.fit_student, settings.grounding_updates)
-    if notes["objects"]:
-        fitted = learn(HandController.fit_pusher)
-        checks["room"] = learn(HandController.measure_room) if fitted else 0.0
-    notes["controller"] = _choose_controller(workers, checks)
-    if notes["controller"] != "proportional":
-        learn(GoalTrainer.refresh, skewed=True)
-        learn(Grounded.scale_steps)
-    _fit_actor(workers, 0)
+    learn(GoalTrainer.refresh, skewed=True)
+    learn(Grounded.scale_steps)
+    _fit_controller(workers)
     if settings.diagnostics_every:
         workers.files["foreground.png"] = diagnostics.sheet(learn(Corrupted.picture, _PICTURED))
     return {f"grounding/{name}": value for name, value in checks.items()}
@@ -153,7 +144,8 @@ def _fit_teacher(workers: GroundedWorkers) -> Metrics:
         if settings.metric == "sums" or explained >= _LEAST_EXPLAINED:
             notes["metric"] = "hand"
             return checks | {"objects": learn(Grounded.use_sums)}
-        if workers.task_spec.layout.frames == 1 and not workers.task_spec.layout.proprio:
+        layout = workers.task_spec.layout
+        if settings.controller == "sac" and layout.frames == 1 and not layout.proprio:
             workers.progress.warnings.append(_NO_SPEED.format(explained))
     checks["crossing"] = learn(Grounded.measure_crossing)
     if checks["crossing"] >= _LEAST_CROSSING:
@@ -166,40 +158,16 @@ def _fit_teacher(workers: GroundedWorkers) -> Metrics:
     return checks
 
 
-def _choose_controller(workers: GroundedWorkers, checks: Metrics) -> str:
-    settings, learn, task_spec = workers.settings, workers.learn, workers.task_spec
-    if workers.progress.notes["objects"]:
-        if checks["room"] >= _LEAST_ROOM and settings.hand_gain is not None:
-            return "pusher"
-        learn(HandController.drop_pusher)
-        return "sac"
-    if settings.hand_gain is None:
-        return "sac"
-    if workers.progress.notes["metric"] == "hand":
-        fits = learn(HandController.make_proportional, settings.hand_gain)
-        return "proportional" if fits else "sac"
-    sees_speed = min(task_spec.layout.frames, task_spec.horizon, settings.aligned_length) > 1
-    return "servo" if sees_speed and settings.metric == "auto" else "sac"
-
-
-def _fit_actor(workers: GroundedWorkers, explored: int) -> Metrics:
-    settings, learn = workers.settings, workers.learn
-    match workers.progress.notes["controller"]:
-        case "proportional":
-            return {}
-        case "servo":
-            return learn(HandController.fit_servo, settings.sac_updates)
-        case "pusher":
-            learn(HandController.fit_contact)
-            learn(HandController.fit_pusher)
-            learn(HandController.probe, settings.probing)
-            return {}
-    if workers.progress.notes["objects"]:
-        if explored < _PROBED:
-            learn(HandController.fit_contact)
-        share = max(1 - explored / _PROBED, settings.probing) if settings.probing else 0.0
-        learn(HandController.probe, share)
-    return learn(HandController.fit_sac, settings.sac_updates)
+def _fit_controller(workers: GroundedWorkers) -> Metrics:
+    settings, learn, warnings = workers.settings, workers.learn, workers.progress.warnings
+    learn(Controller.fit_contact)
+    if settings.controller == "planner":
+        return learn(Controller.fit_model, settings.model_updates)
+    if settings.controller == "sac":
+        return learn(Controller.fit_sac, settings.sac_updates)
+    idle = [] if learn(Controller.can_push) else [_NO_PUSH]
+    warnings[:] = [warning for warning in warnings if warning != _NO_PUSH] + idle
+    return {}
 
 
 def _encoder_updates(settings: PASFGroundedSettings, epoch: int) -> int:
@@ -207,11 +175,15 @@ def _encoder_updates(settings: PASFGroundedSettings, epoch: int) -> int:
 
 
 def schedule(workers: GroundedWorkers, stop: Stop) -> Schedule:
-    """Return the work that is left. SAC counts only once it has been chosen."""
+    """Return the work that is left."""
     settings, learn = workers.settings, workers.learn
     epochs = logs.epochs_left(workers, stop) if settings.data else epochs_left(workers, stop)
     first, later = 0 in epochs, [_encoder_updates(settings, epoch) for epoch in epochs]
-    by_sac = workers.progress.notes.get("controller") == "sac"
+    fit, updates = {
+        "planner": (Controller.fit_model, (len(epochs) + 3 * first) * settings.model_updates),
+        "sac": (Controller.fit_sac, (len(epochs) + first) * settings.sac_updates),
+        "pusher": (Controller.fit_sac, 0),
+    }[settings.controller]
     return (logs.reading if settings.data else playing)(workers, epochs) | {
         updates_of("teacher"): Planned(
             first * settings.hand_updates + sum(math.ceil(_TUNED * count) for count in later),
@@ -221,14 +193,11 @@ def schedule(workers: GroundedWorkers, stop: Stop) -> Schedule:
             first * settings.grounding_updates + sum(later),
             lambda count: learn(Grounded.fit_student, _TIMED * count),
         ),
-        updates_of(POLICY): Planned(
-            by_sac * len(epochs) * settings.sac_updates,
-            lambda count: learn(HandController.fit_sac, count),
-        ),
+        updates_of(POLICY): Planned(updates, lambda count: learn(fit, count)),
     }
 
 
-PARTS = GoalParts(Grounded, Corrupted, ContactGoals, ObjectReward, HandController)
+PARTS = GoalParts(Grounded, Corrupted, SkewedGoals, Reward, Controller)
 METHOD = goal_method(
     PASFGroundedSettings,
     training_step,

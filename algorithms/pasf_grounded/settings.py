@@ -8,7 +8,15 @@ from pydantic import Field
 from blockrl.algorithms.core.settings import Preset, PresetName, Stop
 from blockrl.algorithms.goal.settings.hindsight import HindsightSettings
 from blockrl.algorithms.goal.settings.presets import goal_preset
-from blockrl.algorithms.goal.settings.shared import BatchSize, Count, PositiveCount, Rate, Share
+from blockrl.algorithms.goal.settings.shared import (
+    BatchSize,
+    Count,
+    Layers,
+    PositiveCount,
+    Rate,
+    Share,
+    Weight,
+)
 from blockrl.envs.common.errors import InputError
 from blockrl.envs.common.settings import EnvSettings
 from blockrl.envs.datasets.settings import DataSettings
@@ -21,13 +29,12 @@ _LEARNING = {
     "resampled_goals": 0.4,
     "future_goals": 0.5,
     "lr": 8e-3,
-    "hand_gain": 2.0,
     "hidden": (128, 128),
     "relative_goal": True,
     "sac_updates": 1500,
     "sac_batch": 256,
     "sac_lr": 2e-3,
-    "gamma": 0.95,
+    "gamma": 0.9,
     "tau": 0.02,
     "initial_temperature": 0.05,
     "precision": "auto",
@@ -49,6 +56,13 @@ _SMOKE = {
     "grounding_updates": 2,
     "encoder_updates": 2,
     "metric": "sums",
+    "model_hidden": (8,),
+    "model_updates": 2,
+    "model_batch": 4,
+    "unroll": 2,
+    "plans": 8,
+    "plan_steps": 3,
+    "plan_rounds": 1,
 }
 
 
@@ -70,16 +84,39 @@ class PASFGroundedSettings(HindsightSettings):
     objects: int = Field(2, ge=0, le=8)
     """The most objects to look for. Each gets two latents."""
 
-    hand_weight: Share = 0.03
-    """The hand's weight in the reward, once there is an object."""
-    approach_weight: Share = 0.15
-    """That of the hand's distance from an object that has yet to be moved."""
+    lost_above: float | None = Field(0.6, gt=0)
+    """The policy holds still above this expected error, of 1 for a blind guess. Null: never."""
+
+    controller: Literal["planner", "sac", "pusher"] = "planner"
+    """What acts on the latents. SAC and the scripted pusher are baselines."""
     probing: Share = 0.25
-    """The part of exploring in which the hand is steered to an object. It is more at first."""
+    """The part of exploring in which the hand is steered to an object."""
+    model_hidden: Layers = (64, 64)
+    """The hidden layers of each network in the planner's model. `hidden` is SAC's."""
+    members: int = Field(3, ge=1, le=16)
+    """Those networks. Plans are scored on all, and exploring seeks where they disagree."""
+    model_updates: Count = 300
+    """The model's updates an epoch. Its first fit has three times as many."""
+    model_batch: BatchSize = 64
+    """Sequences in each."""
+    unroll: int = Field(6, ge=1, le=32)
+    """Steps for which the model is trained on its own predictions."""
+    model_lr: Rate = 2e-3
+    """Adam's rate for it."""
     contact_share: Share = 0.5
-    """The part of a SAC batch that is drawn from the steps in which an object moves."""
-    hand_gain: float | None = Field(None, gt=0, le=100)
-    """With no object, a control law of this gain replaces SAC. Null also forgoes the pusher."""
+    """The part of its batch that is drawn from the steps in which an object moves."""
+    plans: int = Field(64, ge=8, le=4096)
+    """Action sequences that the planner tries in a round."""
+    plan_steps: int = Field(12, ge=2, le=100)
+    """The length of each. `gamma` discounts its costs."""
+    plan_rounds: int = Field(2, ge=1, le=16)
+    """Rounds of the cross-entropy method for each action."""
+    hand_weight: Share = 0.03
+    """Of the hand's distance to its own goal in a plan's cost, where an object's counts 1."""
+    approach_weight: Share = 0.15
+    """Of its distance to an object that has yet to be moved."""
+    curiosity: Weight = 3.0
+    """Of the networks' disagreement about the objects' movement, while exploring."""
 
     channels: int = Field(32, ge=2, le=256)
     """The width of the encoder's convolutions. Its teacher's are half as wide."""

@@ -31,7 +31,11 @@ class Context(nn.Module):
         still = deviation <= 1e-4 * mean.abs() + 1e-6
         self.deviation.copy_(torch.where(still, mean.abs().clamp(min=1), deviation))
 
+    def scaled(self, proprio: Tensor) -> Tensor:
+        """Return the readings, standardised."""
+        return (proprio - self.mean) / self.deviation
+
     def forward(self, stack: Tensor, proprio: Tensor) -> Tensor:
         """Return [batch, size], given latents, newest first, [batch, frames, latents]."""
         steps = self.gain * (stack[:, :-1] - stack[:, 1:]).flatten(1)
-        return torch.cat([steps, (proprio - self.mean) / self.deviation], dim=-1)
+        return torch.cat([steps, self.scaled(proprio)], dim=-1)

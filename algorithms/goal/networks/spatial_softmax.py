@@ -1,5 +1,7 @@
 """An encoder that knows no colours: standardised images, batch norm, and soft-argmax points."""
 
+from typing import NamedTuple
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
@@ -64,6 +66,16 @@ class PointNetwork(nn.Module):
             return (self.direct(points) + self.bent(points)) * self.used, maps, features
 
 
+class Reading(NamedTuple):
+    """What the encoder makes of frames, a row each."""
+
+    latents: Tensor
+    keypoint_std: Tensor
+    """How widely each of the first camera's maps spreads. Object i has map i."""
+    evidence: Tensor
+    """How wide and how high every map is, and the mean and the peak of every feature."""
+
+
 class SpatialSoftmaxEncoder(Encoder):
     """Each image is standardised by channel, which undoes exposure, a colour cast and haze."""
 
@@ -71,6 +83,7 @@ class SpatialSoftmaxEncoder(Encoder):
         super().__init__()
         self.network = PointNetwork(layout, 3, latent_size, channels)
         self._cameras = len(layout.cameras)
+        self.evidence_size = 2 * (_POINTS + channels) * self._cameras
         self.from_peaks = nn.Buffer(torch.zeros(_PEAKED, 2, latent_size))
         """How the latents follow the first maps' points, when those move to their highest peaks.
 
@@ -79,24 +92,29 @@ class SpatialSoftmaxEncoder(Encoder):
 
     def forward(self, frames: Tensor) -> Tensor:
         """Return the latents, [batch, latents]."""
-        return self._read(frames)[0]
+        return self._latents(*self.network(standardised(frames))[:2])
 
-    def with_keypoint_std(self, frames: Tensor, objects: int) -> tuple[Tensor, Tensor]:
-        """Return the latents, and how widely each object's map spreads, [batch, objects]."""
-        (latents, probs), grid = self._read(frames), self.network.grid
-        probs = probs[:, :objects]
+    def read(self, frames: Tensor) -> Reading:
+        """Return the latents, and what tells how far they can be trusted."""
+        latents, maps, features = self.network(standardised(frames))
+        probs, grid, features = maps.softmax(-1), self.network.grid, features.flatten(1, 2)
         variances = probs @ grid.square().sum(-1) - (probs @ grid).square().sum(-1)
-        return latents, variances.clamp(min=0).sqrt()
+        spreads, heights = variances.clamp(min=1e-4).log() / 4, maps.logsumexp(-1) / 10
+        evidence = torch.cat([spreads, heights, features.mean(1), features.amax(1) / 4], dim=1)
+        return Reading(
+            self._latents(latents, maps),
+            variances.unflatten(0, (-1, self._cameras))[:, 0].clamp(min=0).sqrt(),
+            evidence.reshape(-1, self.evidence_size),
+        )
 
-    def _read(self, frames: Tensor) -> tuple[Tensor, Tensor]:
-        latents, maps, _ = self.network(standardised(frames))
+    def _latents(self, latents: Tensor, maps: Tensor) -> Tensor:
         side = self.network.side
         with full_precision(maps):
             probs = maps.unflatten(0, (-1, self._cameras))[:, 0, :_PEAKED].softmax(-1)
             around = 9 * functional.avg_pool2d(probs.unflatten(-1, (side, side)), 3, 1, 1)
             peaks = probs * around.flatten(2) ** _PEAK_POWER
             moves = (peaks / peaks.sum(-1, keepdim=True) - probs) @ self.network.grid
-            return latents + moves.flatten(1) @ self.from_peaks.flatten(0, 1), probs
+            return latents + moves.flatten(1) @ self.from_peaks.flatten(0, 1)
 
 
 def standardised(frames: Tensor) -> Tensor:

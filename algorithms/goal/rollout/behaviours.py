@@ -46,7 +46,7 @@ def towards(
     """
 
     def behaviour(rows: slice, episodes: GoalEpisodes) -> Controller:
-        targets = policy.encoder(
+        targets = policy.encode_goals(
             padded(episodes.goals if goals is None else goals[rows], rows, count)
         )
         memory = policy.blank_memory(count)

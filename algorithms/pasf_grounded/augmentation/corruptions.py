@@ -60,6 +60,15 @@ class Corrupted(Augmentation[PASFGroundedSettings]):
         shown = _photograph(shown, draws.pick(self._grain), draws).mul_(255)
         return shown.flatten(0, 1).permute(0, 2, 3, 1).reshape(frames.shape)
 
+    def show_scenery(self, slots: Tensor, generator: Generator) -> Tensor:
+        """Return as many frames without the robot. Some are blank, as under a lens cap."""
+        frames = self.buffer.frames.index_select(0, slots)
+        draws = _Draws(by_camera(frames).unflatten(0, (2, -1)), generator, 1.0)
+        contrast = (2 * draws.uniform(1, 1, 1) - 0.3).clamp(0, 1)
+        scenery = draws.pick(self._scenery).sub_(0.5) * contrast + draws.uniform(1, 1, 1)
+        shown = _photograph(scenery, draws.pick(self._grain), draws).mul_(255)
+        return shown.flatten(0, 1).permute(0, 2, 3, 1).reshape(frames.shape)
+
     @property
     def opacity(self) -> Tensor:
         """The foreground in the images last shown, [images, 1, size, size]."""

@@ -1,6 +1,5 @@
 """When objects move, and where the hand is then."""
 
-import math
 from collections.abc import Callable
 
 import torch
@@ -9,18 +8,14 @@ from torch.nn import functional
 
 from blockrl.algorithms.goal.control.sac import euclidean
 from blockrl.algorithms.goal.replay.buffer import EpisodeBuffer
-from blockrl.algorithms.pasf_grounded.control.pushing import CLEAR, Pusher
 
 _LEAST_MOVE = 0.06
 _LASTING = 3
-_KEPT = 0.7
 FEWEST = 8
 """Steps that move an object, below which nothing is fitted."""
 _ROUNDS = 20
 _TILT = 0.5
 _END = 0.03
-_SIDES = 16
-_FLATTEST = 0.3
 
 
 def moved(buffer: EpisodeBuffer, steps: Tensor, places: Callable[[Tensor], Tensor]) -> Tensor:
@@ -41,20 +36,34 @@ def moved(buffer: EpisodeBuffer, steps: Tensor, places: Callable[[Tensor], Tenso
     return (now > least) & (lasting > least)
 
 
-def fit(places: Tensor, hands: Tensor) -> tuple[Tensor, Tensor]:
-    """Return `Relations.contact` and its `spread`, by least squares on the rows that fit best."""
-    inputs = torch.cat([places, places.new_ones(len(places), 1)], dim=1)
-    weights, kept = hands.new_zeros(3, hands.shape[1]), torch.ones_like(hands[:, :1])
-    if len(hands) < FEWEST:
-        return weights, 0.5 * torch.eye(hands.shape[1], device=hands.device)
-    for _ in range(5):
-        ridge = 0.1 * torch.eye(3, device=hands.device)
-        weights = torch.linalg.solve((kept * inputs).T @ inputs + ridge, (kept * inputs).T @ hands)
-        errors = hands - inputs @ weights
-        kept = (euclidean(errors) <= euclidean(errors).quantile(_KEPT)).float()[:, None]
-    scatter = (kept * errors).T @ errors / kept.sum()
-    steady = scatter + 1e-3 * torch.eye(len(scatter), device=hands.device)
-    return weights, torch.linalg.cholesky(steady).T
+def fit(places: Tensor, moves: Tensor, hands: Tensor) -> tuple[Tensor, Tensor]:
+    """Return where a hand is when it moves an object, by robust least squares.
+
+        hand = place·A + b − unit(move)·lead
+
+    The lead is near 0 for an object that is carried, and is a radius for one that is pushed.
+
+    Args:
+        places: An object's latents after each step that moved it, [steps, 2].
+        moves: How they changed.
+        hands: The hand's latents after those steps.
+
+    Returns:
+        A above b, [3, axes], and the lead, [2, axes].
+    """
+    trust, ridge = torch.ones_like(hands[:, :1]), 0.1 * torch.eye(5, device=hands.device)
+    inputs = torch.cat([places, trust, -functional.normalize(moves, dim=1)], dim=1)
+    for _ in range(_ROUNDS // 2):
+        weighted = (trust * inputs).T
+        weights = torch.linalg.solve(weighted @ inputs + ridge, weighted @ hands)
+        trust = _trust(hands - inputs @ weights)
+    return weights[:3], weights[3:]
+
+
+def _trust(errors: Tensor) -> Tensor:
+    """Return Geman and McClure's weights, on the scale of the median error."""
+    sizes = euclidean(errors)[:, None]
+    return (1 + (sizes / (sizes.median() + 1e-6)).square()) ** -2
 
 
 def fit_disc(
@@ -64,20 +73,13 @@ def fit_disc(
 
         hand = place·A + b − r·unit(move·A)
 
-    Args:
-        places: An object's latents after each step that moved it, [steps, 2].
-        moves: How they changed.
-        hands: The hand's latents after those steps.
-        visited: The hand's latents in all states.
+    It takes the arguments of `fit`, and the hand's latents in all states that were `visited`.
     """
     inputs = torch.cat([places, places.new_ones(len(places), 1)], dim=1)
-    centre, trust = fit(places, hands)[0], torch.ones_like(hands[:, :1])
-    radius = hands.new_zeros(())
+    centre, radius = fit(places, moves, hands)[0], hands.new_zeros(())
     for _ in range(_ROUNDS):
         ways = functional.normalize(moves @ centre[:2], dim=1)
-        offsets = inputs @ centre - hands
-        errors = euclidean(offsets - radius * ways)[:, None]
-        trust = (1 + (errors / (errors.median() + 1e-6)).square()) ** -2
+        trust = _trust(inputs @ centre - hands - radius * ways)
         weighted = (trust * inputs).T
         square = weighted @ inputs + 1e-3 * torch.eye(3, device=hands.device)
         from_hands, from_ways = (torch.linalg.solve(square, weighted @ x) for x in (hands, ways))
@@ -85,8 +87,8 @@ def fit_disc(
         radius = -(trust * left * unexplained).sum() / ((trust * unexplained**2).sum() + 1e-6)
         centre = from_hands + radius * from_ways
         # A camera shows depth poorly, so a slight tilt against the actions' axes is taken for none.
-        slopes = euclidean(centre[:2].T)
-        level = slopes < _TILT * slopes.topk(2).values[-1]
+        tilts = euclidean(centre[:2].T)
+        level = tilts < _TILT * tilts.topk(2).values[-1]
         centre[:2] *= ~level
         centre[2] = torch.where(level, (trust * hands).sum(0) / trust.sum(), centre[2])
     plane = torch.linalg.svd(centre[:2].T, full_matrices=False).U
@@ -98,28 +100,3 @@ def fit_disc(
     nearer = ends.take_along_dim(ends.abs().argmin(0, keepdim=True), dim=0)[0]
     centre[2] += nearer * (level & (nearer.abs() < radius))
     return centre, plane, radius
-
-
-def room(pusher: Pusher, places: Tensor, hands: Tensor, starts: Tensor) -> float:
-    """Return the share of the way round the objects that lies within the hand's range.
-
-    It is 0 if they rest along a line, as a ball does that is seen from the side.
-
-    Args:
-        pusher: Fitted.
-        places: The objects' latents, [states, objects, 2].
-        hands: The hand's, [states, axes].
-        starts: Whether each state begins an episode.
-    """
-    middles = places @ pusher.centre[:2] + pusher.centre[2]
-    apart = euclidean(middles - hands[:, None])[..., None]
-    resting = places.where(apart > apart.nanmedian(), torch.nan)
-    strays = (resting - resting.nanmean(0)).flatten(0, 1).nan_to_num()
-    least, most = torch.linalg.eigvalsh(strays.T @ strays)
-    if not least > _FLATTEST**2 * most:
-        return 0.0
-    angles = torch.arange(_SIDES, device=hands.device) * (2 * math.pi / _SIDES)
-    sides = torch.stack([angles.cos(), angles.sin()])
-    furthest = (hands @ pusher.plane @ sides).quantile(0.995, dim=0)
-    needed = middles[starts] @ pusher.plane @ sides + CLEAR * pusher.radius
-    return float((needed < furthest)[needed.isfinite()].float().mean())

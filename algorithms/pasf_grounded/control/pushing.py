@@ -1,12 +1,14 @@
-"""Push objects that slide in a plane: go round one to the side away from its goal, and press.
+"""A scripted baseline: go round an object to the side away from its goal, and press.
 
-Each is taken for a disc. All is measured in the hand's latents, in which an action is a step.
+Each is taken for a disc that slides in a plane. All is measured in the hand's latents.
 """
 
 from typing import Any
 
 import torch
 from torch import Tensor, nn
+
+from blockrl.algorithms.pasf_grounded.control.geometry import length, trust_in
 
 CLEAR = 1.45
 """The radius of the way round an object, over that at which the hand touches it."""
@@ -20,7 +22,6 @@ _DETOUR = 0.3
 """What the way to an object counts against its own distance, in the choice between objects."""
 _SUNK = 0.85
 """How near the hand is taken to come to the middle of an object that it pushes unseen."""
-_SHARPNESS = 6
 _LEANING = 0.3
 """What counts of a gap in height, up to a radius. One camera shows it poorly, and a hand that
 presses on the table in earnest hardly slides."""
@@ -38,8 +39,8 @@ class Pusher(nn.Module):
         """Orthonormal axes of the plane."""
         self.radius = nn.Buffer(torch.zeros(()))
         """How far from its middle the hand touches an object."""
-        self.doubt = nn.Buffer(torch.ones(()))
-        """The encoder's usual doubt about an object's place."""
+        self.usual_std = nn.Buffer(torch.ones(()))
+        """Of an object's heat map."""
         self.fitted = False
 
     def fit(self, centre: Tensor, plane: Tensor, radius: Tensor) -> None:
@@ -62,11 +63,11 @@ class Pusher(nn.Module):
             keypoint_std: Its own about each, [batch, objects].
         """
         sides = (earlier @ self.centre[:2] + self.centre[2] - hands[:, None]) @ self.plane
-        apart = _length(sides)
+        apart = length(sides)
         shoves = sides / apart * (_SUNK * self.radius - apart).clamp(min=0)
         (a, b), (c, d) = (row.unbind() for row in (self.centre[:2] @ self.plane).unbind())
         inverse = torch.stack([torch.stack([d, -b]), torch.stack([-c, a])]) / (a * d - b * c)
-        trust = 1 / (1 + (keypoint_std / self.doubt) ** _SHARPNESS)
+        trust = trust_in(keypoint_std, self.usual_std)
         expected = earlier + shoves @ inverse
         return expected + trust[..., None] * (seen - expected)
 
@@ -85,39 +86,39 @@ class Pusher(nn.Module):
         unit = self.plane / self.radius
         middles = places @ self.centre[:2] + self.centre[2]
         sides, ways = (hands[:, None] - middles) @ unit, (goals - places) @ self.centre[:2] @ unit
-        left = _length(ways)
+        left = length(ways)
         behind = -ways / left
         pushes = _round(sides, behind, left)
 
         waiting = (left > _ARRIVED).float() * found[:, None]
-        urgency = left.clamp(max=1) - _DETOUR * _length(sides - behind) + 100 * waiting
+        urgency = left.clamp(max=1) - _DETOUR * length(sides - behind) + 100 * waiting
         chosen = waiting * (urgency == urgency.amax(1, keepdim=True))
         resting = 1 - chosen.amax(1)
         move = (chosen * pushes).sum(1) + resting * ((hand_goals - hands) @ unit)
-        move = move / (_length(move) / CLEAR).clamp(min=1)
+        move = move / (length(move) / CLEAR).clamp(min=1)
         move = move + (_aside(sides, move[:, None]) * (found[:, None] - chosen)).sum(1)
 
         height = (chosen * middles).sum(1) + resting * hand_goals - hands
         height = height - height @ self.plane @ self.plane.T
-        height = height * (1 - (1 - _LEANING) * (self.radius / _length(height)).clamp(max=1))
+        height = height * (1 - (1 - _LEANING) * (self.radius / length(height)).clamp(max=1))
         actions = _GAIN * (self.radius * move @ self.plane.T + height)
         return (actions / (actions.abs().amax(1, keepdim=True) / _SATURATED).clamp(min=1)).atanh()
 
 
 def _round(sides: Tensor, behind: Tensor, left: Tensor) -> Tensor:
     """Return the move of a hand at `sides` of an object, which is pushed from `behind`."""
-    apart = _length(sides)
+    apart = length(sides)
     outward = sides / apart
     aim = (outward * behind).sum(-1, keepdim=True)
     pressing = ((aim - _ASKEW) / (_AIMED - _ASKEW)).clamp(0, 1)
     inward = (apart - CLEAR + pressing * (CLEAR - 1)) * outward
-    sideways = (_STEERING * _length(behind - outward)).clamp(max=CLEAR) * _across(outward, behind)
+    sideways = (_STEERING * length(behind - outward)).clamp(max=CLEAR) * _across(outward, behind)
     return sideways - inward - pressing * (left + _SLACK).clamp(max=_DEEPEST) * behind
 
 
 def _aside(sides: Tensor, move: Tensor) -> Tensor:
     """Return what turns a move that would hit an object into one along its rim."""
-    apart = _length(sides)
+    apart = length(sides)
     outward = sides / apart
     excess = (-(move * outward).sum(-1, keepdim=True) - (apart - CLEAR).clamp(min=0)).clamp(min=0)
     return excess * (outward + _across(outward, move))
@@ -127,8 +128,3 @@ def _across(units: Tensor, towards: Tensor) -> Tensor:
     """Return the units turned by a right angle, to the side of `towards`."""
     turned = torch.cat([-units[..., 1:], units[..., :1]], dim=-1)
     return torch.where((turned * towards).sum(-1, keepdim=True) < 0, -turned, turned)
-
-
-def _length(vectors: Tensor) -> Tensor:
-    # ONNX's optimiser would take so small a summand for 0, and drop it.
-    return vectors.square().sum(-1, keepdim=True).clamp(min=1e-8).sqrt()

@@ -1,5 +1,7 @@
 """Where a hand is against its objects, for latents that hold one an action, then two an object."""
 
+from typing import Any
+
 import numpy as np
 import torch
 from torch import Tensor, nn
@@ -30,6 +32,15 @@ class Relations(nn.Module):
         """Times normal noise: how such hands scatter about that."""
         self.probing = nn.Buffer(torch.zeros(()))
         """The share of exploring steps in which the hand is steered to such a place."""
+        self.objects = 0
+
+    def find(self, objects: int) -> None:
+        """Take so many objects for found."""
+        self.found.zero_()[:objects], self.objects = 1, objects
+
+    def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *rest: Any) -> None:
+        super()._load_from_state_dict(state, prefix, *rest)
+        self.objects = int(state[f"{prefix}found"].sum())
 
     def forward(self, latents: Tensor, goals: Tensor) -> Tensor:
         """Return [batch, size]."""
@@ -44,20 +55,26 @@ class Relations(nn.Module):
         return actions
 
     def places(self, latents: Tensor) -> Tensor:
-        """Return the objects' part, [batch, objects, 2]."""
-        return latents[:, self.axes :].unflatten(1, (len(self.found), 2))
+        """Return the objects' part, […, objects, 2]."""
+        return latents[..., self.axes :][..., : 2 * len(self.found)].unflatten(
+            -1, (len(self.found), 2)
+        )
+
+    def scale(self) -> Tensor:
+        """Return how far the hand's latents move for a unit of an object's."""
+        return (self.contact[:2].square().sum() / 2).sqrt().clamp(min=0.1)
 
     def reaches(self, latents: Tensor) -> Tensor:
-        """Return how far the hand must go to touch each object, [batch, objects, axes]."""
+        """Return how far the hand must go to reach each object, […, objects, axes]."""
         touching = self.places(latents) @ self.contact[:2] + self.contact[2]
-        return touching - latents[:, None, : self.axes]
+        return touching - latents[..., None, : self.axes]
 
 
 class Detours:
     """Takes a few exploring steps at a time from a policy: to act at random, or to probe an object.
 
-    A policy soon learns that touching an object at random does more harm than good. Left to itself,
-    it would then never learn to push.
+    A controller soon learns that touching an object at random does more harm than good. Left to
+    itself, it would then never learn to push.
     """
 
     def __init__(
@@ -71,7 +88,7 @@ class Detours:
     def __call__(self, step: int, latents: Tensor, actions: Tensor) -> Tensor:
         """Return the actions to take in place of the policy's."""
         relations, turn = self._relations, step // _HOLD
-        if found := int(relations.found.sum()):
+        if found := relations.objects:
             which = (found * self._which[turn]).long()[..., None]
             reach = relations.reaches(latents).take_along_dim(which, dim=1)[:, 0]
             probes = _GAIN * (reach + _WIDER * self._offsets[turn] @ relations.spread)

@@ -72,7 +72,7 @@ def _actions(policy: GoalPolicy, films: Tensor, proprio: Tensor, ahead: int) -> 
     rows, taken = torch.tensor(policy.layout.goal_rows())[:, None, None], []
     memory = policy.blank_memory(len(films))
     for now in range(films.shape[1] - ahead):
-        goals = policy.encoder(films[:, now + ahead] * rows)
+        goals = policy.encode_goals(films[:, now + ahead] * rows)
         actions, _, memory = policy.step(films[:, now], proprio[:, now], goals, memory)
         taken.append(actions)
     return torch.stack(taken, dim=1)

@@ -1,5 +1,6 @@
 """Grounded PA-SF's representation. It has a latent an action for the hand, then two an object."""
 
+import math
 from typing import Any
 
 import torch
@@ -15,6 +16,7 @@ from blockrl.algorithms.pasf_grounded.perception.eigenmap import crossing
 from blockrl.algorithms.pasf_grounded.perception.states import AlignedStates
 from blockrl.algorithms.pasf_grounded.perception.student import Student
 from blockrl.algorithms.pasf_grounded.perception.teacher import HandTeacher
+from blockrl.algorithms.pasf_grounded.perception.uncertainty import Uncertainty
 from blockrl.algorithms.pasf_grounded.segmentation.finder import ObjectFinder
 from blockrl.algorithms.pasf_grounded.segmentation.matte import Matte
 from blockrl.algorithms.pasf_grounded.segmentation.still_matte import StillMatte
@@ -23,6 +25,12 @@ from blockrl.algorithms.pasf_grounded.settings import PASFGroundedSettings
 _LEAST_EXPLAINED = 0.15
 """Of an action that moves something in view."""
 _STEP_LENGTH = 1.0
+_CHECKED = 0.1
+"""Batches on which the encoder's errors are measured, for each of its updates."""
+_PLANNING = {
+    *("model_hidden", "members", "gamma", "plans", "plan_steps", "plan_rounds"),
+    *("approach_weight", "hand_weight", "curiosity"),
+}
 
 
 class GroundedRepresentation(Representation[PASFGroundedSettings]):
@@ -40,6 +48,7 @@ class GroundedRepresentation(Representation[PASFGroundedSettings]):
         self.teacher = HandTeacher(trainer, self.states)
         self.finder = ObjectFinder(trainer, self.states)
         self.student = Student(trainer)
+        self.uncertainty = Uncertainty(trainer)
         self.refreshed = 0
         """Frames of replay that have been encoded again."""
         self._new: list[Tensor] = []
@@ -47,10 +56,13 @@ class GroundedRepresentation(Representation[PASFGroundedSettings]):
 
     @classmethod
     def describe_encoder(cls, settings: Any, action_size: int) -> dict[str, Any]:
-        """Return the student's sizes, and that the actor is told how the latents relate."""
+        """Return the student's sizes, and those of what acts on its latents."""
+        planner = settings.model_dump(mode="json", include=_PLANNING)
         return super().describe_encoder(settings, action_size) | {
             "latent_size": action_size + 2 * settings.objects,
             "related_objects": settings.objects,
+            "planner": planner if settings.controller == "planner" else None,
+            "lost_above": settings.lost_above,
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
@@ -136,8 +148,9 @@ class GroundedRepresentation(Representation[PASFGroundedSettings]):
         self.student.use(torch.ones_like(self.student.network.used))
 
     def fit_student(self, updates: int) -> Metrics:
-        """Train the policy's encoder. Stored latents are stale until they are refreshed."""
-        return self.student.fit(self, updates)
+        """Train the policy's encoder, and its uncertainty. Stored latents are then stale."""
+        metrics = self.student.fit(self, updates)
+        return metrics | self.uncertainty.fit(self, math.ceil(_CHECKED * updates))
 
     def refresh_oldest(self, count: int) -> None:
         """Encode so many frames of replay again, in turn. The labels stay, so the rest will do."""

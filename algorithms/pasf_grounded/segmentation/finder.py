@@ -44,6 +44,8 @@ class ObjectFinder(Part[PASFGroundedSettings]):
         shape = (self.buffer.aligned_slots, self.settings.objects, 2)
         self.places = torch.full(shape, torch.nan, device=self.device)
         """In the picture, across and down. NaN where an object is not to be seen."""
+        self.shown = torch.ones(self.buffer.aligned_slots, device=self.device)
+        """The share of their usual pixels that each state shows. A hidden place is a guess."""
         self._expected = self.settings.objects
 
     def adopt(self, state: dict[str, Any]) -> None:
@@ -99,6 +101,8 @@ class ObjectFinder(Part[PASFGroundedSettings]):
 
     def _describe(self, episode: Tensor, count: int) -> Tensor:
         probs, cutouts = self.probs(episode), self._cutouts(episode)
+        masks = objects.strongest(objects.solid(probs), count, self.area, self.length)
+        self.shown[episode] = masks.sum((1, 2)) / max(self.area, 1)
         return objects.describe(probs, cutouts, count, self.area, self.length)
 
     def _fit_segmenter(self, cutouts: Tensor, labels: Tensor) -> None:

@@ -1,4 +1,4 @@
-"""Policies of formats 1 and 2."""
+"""Policies of formats 1 to 3."""
 
 from typing import Any
 
@@ -24,12 +24,13 @@ def migrate_policy(
 
 def with_idle_weights(state: dict[str, Any]) -> dict[str, Any]:
     """Return nested weights with the zeros that early format 2 lacks: no pusher, and no peaks."""
+    state = {_renamed(key): value for key, value in state.items()}
     found = {k: with_idle_weights(v) if type(v) is dict else v for k, v in state.items()}
     for key, value in state.items():
         shapes: dict[str, tuple[int, ...]] = {}
         if str(key).endswith("relations.contact"):
             prefix, axes = f"{key.removesuffix('contact')}pusher.", value.shape[1]
-            shapes = {"centre": (3, axes), "plane": (axes, 2), "radius": (), "doubt": ()}
+            shapes = {"centre": (3, axes), "plane": (axes, 2), "radius": (), "usual_std": ()}
         elif f".{key}".endswith(".network.used"):
             prefix, shapes = (
                 key.removesuffix("network.used"),
@@ -41,3 +42,7 @@ def with_idle_weights(state: dict[str, Any]) -> dict[str, Any]:
                 prefix + name, torch.tensor(zeros) if torch.is_tensor(value) else zeros
             )
     return found
+
+
+def _renamed(key: Any) -> Any:
+    return key.replace("pusher.doubt", "pusher.usual_std") if isinstance(key, str) else key

@@ -1,4 +1,4 @@
-"""Specs and settings of formats 1 and 2. Values are by dotted key."""
+"""Specs and settings of formats 1 to 3. Values are by dotted key."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -7,6 +7,7 @@ from typing import Any
 from blockrl.envs.common.errors import InputError
 from blockrl.envs.goal.layout import ObservationLayout
 from blockrl.platform.runs.files import read_json
+from blockrl.platform.runs.migrations.planner import without_hand_gain
 
 _RENAMED = {"discount": "gamma", "learning_rate": "lr", "gradient_clip": "grad_clip"}
 _FORMAT_1_DEFAULTS = {"pixel_variance": 1.0, "standardise": False}
@@ -27,7 +28,7 @@ def renamed(settings: type[Any], values: Mapping[str, Any], prefix: str = "") ->
             if prefix + new in found:
                 raise InputError(f"algo.{old} is now algo.{new}, and both are given. Keep one.")
             found[prefix + new] = found.pop(prefix + old)
-    return found
+    return without_hand_gain(found, prefix) if "lost_above" in fields else found
 
 
 def migrate_spec(settings: type[Any], values: Mapping[str, Any]) -> dict[str, Any]:

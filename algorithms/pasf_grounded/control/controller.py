@@ -1,0 +1,93 @@
+"""Grounded PA-SF's controller: the planner, or SAC or the scripted pusher as a baseline."""
+
+from typing import Any, cast
+
+import torch
+from torch import Tensor
+
+from blockrl.algorithms.core.method import Metrics
+from blockrl.algorithms.goal.control.controller import SACController
+from blockrl.algorithms.goal.control.sac import euclidean
+from blockrl.algorithms.goal.trainer import GoalTrainer
+from blockrl.algorithms.pasf_grounded.control import contacts
+from blockrl.algorithms.pasf_grounded.control.model_fitting import ModelFit
+from blockrl.algorithms.pasf_grounded.control.policy import GroundedPolicy
+from blockrl.algorithms.pasf_grounded.perception import losses
+from blockrl.algorithms.pasf_grounded.perception.representation import GroundedRepresentation
+from blockrl.algorithms.pasf_grounded.settings import PASFGroundedSettings
+
+_STD_SAMPLES = 256
+_TOUCHING = 3.0
+"""In contact distances. An object that seems to move with the hand further off was misread."""
+
+
+class GroundedController(SACController[PASFGroundedSettings]):
+    """All three rest on where the hand is when it moves an object."""
+
+    policy: GroundedPolicy
+
+    def __init__(self, trainer: GoalTrainer) -> None:
+        super().__init__(trainer)
+        if self.settings.controller == "planner":
+            self.dynamics = ModelFit(trainer)
+
+    def adopt(self, state: dict[str, Any]) -> None:
+        """Take the networks. Where the objects are must be found anew."""
+        super().adopt(state | {"dynamics": {}} if hasattr(self, "dynamics") else state)
+        relations = self.policy.actor.relations
+        relations.find(0)
+        relations.pusher.fit(relations.pusher.centre, relations.pusher.plane, torch.zeros(()))
+
+    @torch.no_grad()
+    def fit_contact(self) -> None:
+        """Measure where the hand is when it moves an object, once enough steps have moved one."""
+        grounded, relations = self._grounded, self.policy.actor.relations
+        relations.find(grounded.finder.count)
+        if not relations.objects:
+            return
+        shown = self.buffer.frames[losses.evenly(self.buffer.steps, _STD_SAMPLES)]
+        spreads = self.policy.encoder.read(shown).keypoint_std[:, : relations.objects]
+        usual_std = spreads.median().clamp(min=1e-3)
+        steps, which = self._moved().nonzero().T
+        before, after = (grounded.labels(grounded.states.steps()[steps] + at) for at in (0, 1))
+        places, moves = (relations.places(x)[range(len(x)), which] for x in (after, after - before))
+        hands = after[:, : relations.axes]
+        if len(hands) < contacts.FEWEST:
+            return
+        centre, lead = contacts.fit(places, moves, hands)
+        distance = euclidean(places @ centre[:2] + centre[2] - hands).median().clamp(min=0.05)
+        relations.contact.copy_(centre)
+        relations.spread.copy_(distance / 2 * torch.eye(relations.axes))
+        relations.probing.fill_(self.settings.probing)
+        if self.settings.controller == "planner":
+            planner = self.policy.planner
+            planner.lead.copy_(lead)
+            planner.contact.copy_(distance)
+            planner.usual_std.copy_(usual_std)
+        elif self.settings.controller == "pusher" and relations.axes > 1:
+            visited = grounded.labels(grounded.states.every())[:, : relations.axes]
+            relations.pusher.fit(*contacts.fit_disc(places, moves, hands, visited))
+            relations.pusher.usual_std.copy_(usual_std)
+
+    def fit_model(self, updates: int) -> Metrics:
+        """Train the planner's model."""
+        after = self._grounded.labels(self._grounded.states.steps() + 1)
+        apart = euclidean(self.policy.actor.relations.reaches(after))
+        near = apart < _TOUCHING * self.policy.planner.contact
+        return self.dynamics.fit(updates, (self._moved() & near).any(-1))
+
+    def can_push(self) -> bool:
+        """Return whether the pusher has been fitted."""
+        return self.policy.actor.relations.pusher.fitted
+
+    @property
+    def _grounded(self) -> GroundedRepresentation:
+        return cast(GroundedRepresentation, self.trainer.representation)
+
+    def _moved(self) -> Tensor:
+        grounded, relations = self._grounded, self.policy.actor.relations
+
+        def places(slots: Tensor) -> Tensor:
+            return relations.places(grounded.labels(slots - grounded.states.first))
+
+        return contacts.moved(self.buffer, self.buffer.aligned_steps(), places)
