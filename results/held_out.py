@@ -23,7 +23,7 @@ CHANGES = [
     {"channels": 8},
     {"hand_updates": 30},
     {"lr": 5e-4},
-    {"hand_gain": 0.2},
+    {"model_updates": 10},
 ]
 
 torch.set_num_threads(1)

@@ -74,6 +74,10 @@ class GoalPolicy(Policy):
         latents: Tensor = self.encoder(torch.tensor(frames))
         return latents
 
+    def adoptable(self, weights: dict[str, Tensor]) -> dict[str, Tensor]:
+        """Return the weights that it starts from, given those of another run's policy."""
+        return weights
+
     def encode_goals(self, goals: Tensor) -> Tensor:
         """Return what `step` takes for these goal images."""
         latents: Tensor = self.encoder(goals)

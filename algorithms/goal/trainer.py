@@ -241,6 +241,10 @@ class GoalTrainer(Trainer[Any, GoalTaskSpec]):
         super().load_state_dict(state)
         self._update_parts()
 
+    def adopt(self, state: dict[str, Any]) -> None:
+        """Start from another run's weights."""
+        super().adopt(state | {"policy": self.policy.adoptable(state["policy"])})
+
     def fit(
         self,
         optimizer: torch.optim.Optimizer,

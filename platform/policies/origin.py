@@ -71,7 +71,7 @@ def read_origin(address: str, say: Callable[[str], None] = lambda _: None) -> Or
         iterations = found[1]["progress"]["iteration"]
         del state["buffer"]
         if "policy" in state:  # `policy/` may be of another iteration.
-            policy.load_state_dict(state["policy"])
+            policy.load_state_dict(policy.state_dict() | state["policy"])
     else:
         state, iterations = {}, summary.get("iterations")
         say(f"warning: {address} has no checkpoint, so its policy is all that is taken.")
@@ -92,5 +92,9 @@ def _shape(policy: Policy) -> dict[str, Any]:
         "number of cameras": layout and len(layout.cameras),
         "env.frames": layout and layout.frames,
         "count of proprio": layout and layout.proprio_size,
-        "count of weights": sum(tensor.numel() for tensor in policy.state_dict().values()),
+        "count of weights": sum(
+            tensor.numel()
+            for name, tensor in policy.state_dict().items()
+            if name.startswith(("encoder.", "actor."))
+        ),
     }

@@ -20,7 +20,7 @@ LOSSES = {
     "skewfit-rad": {POLICY, "vae"},
     "dbc": {POLICY},
     "misa": {POLICY},
-    "pasf-grounded": {"teacher", "student"},
+    "pasf-grounded": {POLICY, "teacher", "student", "uncertainty"},
     "ppo-rnd": {POLICY, "rnd"},
     "tasid": {POLICY, "clusters"},
 }

@@ -1,6 +1,6 @@
 """Grounded PA-SF's controller: the planner, or SAC or the scripted pusher as a baseline."""
 
-from typing import Any, cast
+from typing import cast
 
 import torch
 from torch import Tensor
@@ -30,13 +30,6 @@ class GroundedController(SACController[PASFGroundedSettings]):
         super().__init__(trainer)
         if self.settings.controller == "planner":
             self.dynamics = ModelFit(trainer)
-
-    def adopt(self, state: dict[str, Any]) -> None:
-        """Take the networks. Where the objects are must be found anew."""
-        super().adopt(state | {"dynamics": {}} if hasattr(self, "dynamics") else state)
-        relations = self.policy.actor.relations
-        relations.find(0)
-        relations.pusher.fit(relations.pusher.centre, relations.pusher.plane, torch.zeros(()))
 
     @torch.no_grad()
     def fit_contact(self) -> None:

@@ -33,10 +33,6 @@ class ModelFit(Part[PASFGroundedSettings]):
             (self.model.parameters(), self.settings.model_lr), name=POLICY
         )
 
-    def adopt(self, state: dict[str, object]) -> None:
-        """Go on from the weights that act."""
-        self.model.load_state_dict(self.policy.planner.model.state_dict())
-
     def fit(self, updates: int, moving: Tensor) -> Metrics:
         """Measure the scales anew, and take so many updates.
 
@@ -87,7 +83,9 @@ class ModelFit(Part[PASFGroundedSettings]):
         objective = Objective(
             self.optimizer, self._predict, self._loss, after=self._average, gains=False
         )
-        updates, planner.fitted = updates * (1 if planner.fitted else 3), True
+        if not planner.fitted:  # Its weights may be another run's.
+            self.model.load_state_dict(planner.model.state_dict())
+            updates, planner.fitted = 3 * updates, True
         rows = self.trainer.rows(self.settings.model_batch)
         return self.trainer.train_on_draws(objective, updates, rows, draw)
 

@@ -86,6 +86,13 @@ class GroundedPolicy(GoalPolicy):
         """Return what makes it probe the objects now and then."""
         return Detours(self.actor.relations, rng, steps, count)
 
+    def adoptable(self, weights: dict[str, Tensor]) -> dict[str, Tensor]:
+        """Return another run's networks, with any controller. What it measured is measured anew."""
+        own, optional = dict(self.state_dict()), ("planner.model.", "log_error.")
+        taken = {k: v for k, v in weights.items() if k.startswith(optional) and k in own}
+        others = ("planner.", "log_error.", "actor.relations.")
+        return own | taken | {k: v for k, v in weights.items() if not k.startswith(others)}
+
     def encode_goals(self, goals: Tensor) -> Tensor:
         """Return their latents, and then 1 for each in which the robot cannot be made out."""
         reading = self.encoder.read(goals)

@@ -8,6 +8,7 @@ from blockrl.algorithms.pasf_grounded.collector import GroundedCollector
 
 _OWN = ("recorded", "pasted")
 """The policy's errors, of all that `heading_errors` returns."""
+_LATENTS = {"hand": "action sums", "eigenmap": "eigenmap", "time": "time contrast"}
 
 
 def evaluate(evaluator: scoring.GoalEvaluator, episodes: int | None = None) -> Score:
@@ -18,10 +19,16 @@ def evaluate(evaluator: scoring.GoalEvaluator, episodes: int | None = None) -> S
 
 
 def final_score(workers: GoalWorkers) -> Score:
-    """Score the policy in full."""
-    held_out = _held_out(workers)
+    """Score the policy in full, and say what acts, and on which latents."""
+    held_out, notes = _held_out(workers), workers.progress.notes
     score = diagnostics.final_score(workers) if workers.task_spec.playable else _as_score(held_out)
-    return score | ({"held_out": _own(held_out)} if held_out else {})
+    latents = _LATENTS.get(notes.get("metric", ""))
+    score |= {"controller": workers.settings.controller, "latents": latents}
+    return (
+        score
+        | {"objects": notes.get("objects")}
+        | ({"held_out": _own(held_out)} if held_out else {})
+    )
 
 
 def monitor(workers: GoalWorkers) -> Metrics:

@@ -109,7 +109,7 @@ def test_the_steps_that_are_counted_and_stored_are_those_that_were_taken(name):
         ("pasf", {}, {"kwargs": {"longest": 1}}),
         ("pasf-grounded", {}, {"kwargs": {"longest": 1}}),
         ("pasf-grounded", {"metric": "time"}, {"kwargs": {"longest": 1}}),
-        ("pasf-grounded", {"metric": "auto", "hand_gain": 2}, {"frames": 2}),
+        ("pasf-grounded", {"metric": "auto"}, {"frames": 2}),
     ],
 )
 def test_such_a_run_trains_scores_and_resumes_exactly(name, algo, env):

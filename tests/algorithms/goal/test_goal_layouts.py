@@ -132,7 +132,8 @@ def test_onnx_takes_the_same_actions(name, form, tmp_path):
 
     for _ in range(5):
         state |= {key: value[None].astype(state[key].dtype) for key, value in observation.items()}
-        action, state["earlier_latents"], state["started"] = session.run(None, state)
+        found = dict(zip(policy.graph().outputs, session.run(None, state), strict=True))
+        state |= {key: found[f"next_{key}"] for key in policy.blank_memory(1)}
 
-        np.testing.assert_allclose(action[0], policy.act(observation), atol=1e-4)
+        np.testing.assert_allclose(found["action"][0], policy.act(observation), atol=1e-4)
         observation, *_ = env.step(env.action_space.high)

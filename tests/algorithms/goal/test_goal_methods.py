@@ -27,6 +27,7 @@ TASKS = ["reach", "door", "push", "pickup"]
 AUGMENTATIONS = ["cutout-color", "color-jitter", "grayscale"]
 # In pasf-grounded: what it knows of objects, if it finds none, and a count that nothing reads.
 IDLE = ("actor.relations.", "from_peaks", "num_batches_tracked")
+IDLE += ("planner.contact", "planner.lead", "planner.usual_std", "planner.table")
 VARIANTS = [(name, {}) for name in METHODS] + [
     ("skewfit-rad", {"augmentation": name}) for name in AUGMENTATIONS
 ]
@@ -96,7 +97,8 @@ def test_every_method_trains_on_every_task(task):
         score = run.finish()
 
         same = [key for key, value in weights(run).items() if value == before[key]]
-        assert all(any(part in key for part in IDLE) for key in same), (name, same)
+        idle = (*IDLE, "actor.layers.") if name == "pasf-grounded" else IDLE  # Those are SAC's.
+        assert all(any(part in key for part in idle) for key in same), (name, same)
         assert np.isfinite([score["train"], score["test"], score["do_nothing"]]).all()
         assert score["validation"] is None
 
@@ -256,7 +258,8 @@ def test_updates_never_touch_the_host(name, settings, monkeypatch):
 def test_bfloat16_rounds_differently_but_computes_the_same_losses(name):
     exact, mixed = (toy_run(name, precision=kind).step() for kind in ("float32", "bfloat16"))
 
-    assert mixed["loss/critic"] != exact["loss/critic"]
+    rounded = "loss/latents" if name == "pasf-grounded" else "loss/critic"
+    assert mixed[rounded] != exact[rounded]
     for column in (column for column in exact if column.startswith("loss/")):
         assert mixed[column] == pytest.approx(exact[column], rel=0.1, abs=0.02), column
 

@@ -5,6 +5,7 @@ import io
 from types import SimpleNamespace
 
 import numpy as np
+import onnxruntime
 import pytest
 import torch
 from PIL import Image
@@ -13,7 +14,8 @@ from blockrl.algorithms.goal.rollout.sampling import warm_up
 from blockrl.algorithms.goal.trainer import Goals, GoalTrainer
 from blockrl.algorithms.pasf_grounded import method
 from blockrl.envs.goal.contract import Truth
-from tests.algorithms.goal_toys import HORIZON, WALLS, Slider, SliderEpisodes, toy_run
+from blockrl.platform.policies.export import export_onnx
+from tests.algorithms.goal_toys import HORIZON, WALLS, Slider, SliderEpisodes, draw, toy_run
 from tests.algorithms.shover import BAR, BLOCK, Shover
 
 SMALL = {
@@ -28,6 +30,19 @@ SMALL = {
     "lr": 1e-2,
     "hand_updates": 150,
     "grounding_updates": 300,
+    "model_hidden": (32, 32),
+    "model_updates": 100,
+    "model_batch": 64,
+    "unroll": 3,
+    "plans": 32,
+    "plan_steps": 5,
+    "plan_rounds": 2,
+    "gamma": 0.9,
+    "eval_every": 100,
+    "precision": "auto",
+}
+SAC = {
+    "controller": "sac",
     "hidden": (32, 32),
     "relative_goal": True,
     "gamma": 0.7,
@@ -36,8 +51,6 @@ SMALL = {
     "sac_batch": 64,
     "sac_updates": 400,
     "initial_temperature": 0.02,
-    "eval_every": 100,
-    "precision": "auto",
 }
 
 
@@ -122,7 +135,7 @@ def test_corruptions_are_what_keep_scenery_of_the_robots_colours_out_of_the_late
 
     ours, unpasted = (
         (run.trainer.policy.encode(cluttered) - run.trainer.policy.encode(plain)).abs().mean()
-        for run in (shover, grounded(Shover(), pasted=0, severity=0, sac_updates=0))
+        for run in (shover, grounded(Shover(), pasted=0, severity=0, model_updates=0))
     )
 
     assert ours < 0.5 * unpasted
@@ -139,8 +152,8 @@ def test_rare_places_of_the_object_are_proposed_more_often(shover):
     assert spread(-1.0) > spread(0.0) + 0.15
 
 
-def test_under_torques_it_says_so_and_falls_back_on_time():
-    run = grounded(Shover(torques=True), grounding_updates=0, sac_updates=0)
+def test_under_torques_it_falls_back_on_time_and_says_that_sac_needs_speeds():
+    run = grounded(Shover(torques=True), grounding_updates=0, controller="sac", sac_updates=0)
 
     (warning,) = run.workers.progress.warnings
 
@@ -157,16 +170,16 @@ class Coasting(SliderEpisodes):
         return super().step(self.speeds[:, None])
 
 
-def test_under_torques_a_servo_stops_at_goals_if_it_sees_two_frames():
+def test_under_torques_the_planner_stops_at_goals_from_single_frames():
     task = Slider()
-    layout = task.task_spec.layout.model_copy(update={"frames": 2})
-    task.task_spec = dataclasses.replace(task.task_spec, horizon=24, layout=layout)
+    task.task_spec = dataclasses.replace(task.task_spec, horizon=24)
     task.start = lambda domain, seeds: Coasting(domain, seeds, 0)
 
-    run = grounded(task, hand_gain=2, aligned_length=24, warmup_steps=720)
+    run = grounded(task, aligned_length=24, warmup_steps=720, plan_steps=8)
 
-    assert "loss/servo" in run.metrics and run.workers.progress.warnings == []
+    assert run.workers.progress.warnings == []
     assert share_of_do_nothing(run, "test") < 0.25
+    assert run.method.final_score(run.workers)["latents"] != "action sums"
 
 
 @pytest.mark.parametrize(("least", "contrasted"), [(0, False), (2, True)])
@@ -182,7 +195,7 @@ def test_closeness_in_time_is_enough_to_reach_goals_in_unseen_domains(
 
 
 def test_with_other_paint_in_each_domain_it_says_so_and_still_finds_the_hand():
-    run = grounded(Shover(repainted=True), grounding_updates=0, sac_updates=0)
+    run = grounded(Shover(repainted=True), grounding_updates=0, model_updates=0)
 
     (warning,) = run.workers.progress.warnings
 
@@ -190,18 +203,98 @@ def test_with_other_paint_in_each_domain_it_says_so_and_still_finds_the_hand():
     assert run.metrics["grounding/explained"] > 0.8
 
 
+@pytest.fixture(scope="module")
+def slider():
+    return grounded(Slider())
+
+
+def test_the_planner_reaches_goals_in_unseen_domains_and_the_score_names_it(slider):
+    score = slider.method.final_score(slider.workers)
+
+    assert share_of_do_nothing(slider, "test") < 0.2
+    assert (score["controller"], score["latents"], score["objects"]) == (
+        "planner",
+        "action sums",
+        0,
+    )
+
+
+def test_sac_reaches_them_too_if_it_is_chosen():
+    run = grounded(Slider(), **SAC)
+
+    assert "loss/critic" in run.metrics and "loss/dynamics" not in run.metrics
+    assert share_of_do_nothing(run, "test") < 0.4
+
+
+def test_a_pusher_with_nothing_to_push_says_so():
+    run = toy_run("pasf-grounded", controller="pusher")
+
+    run.finish()
+
+    assert sum("no object" in warning for warning in run.workers.progress.warnings) == 1
+
+
+def sights(kind):
+    """Return observations of a slider on its way to the right, until its camera fails."""
+    rng, frames = np.random.default_rng(0), draw(np.linspace(-1, 0.2, 7), "test/0")
+    goal = draw(np.array([0.9]), "test/0")[0]
+    if kind == "covered":
+        frames[3:] = rng.normal(20, 5, frames[3:].shape).clip(0)
+    elif kind == "another room":
+        frames[3:] = rng.integers(256, size=(6, 6, 3)).repeat(8, 0).repeat(8, 1)
+    elif kind == "frozen":
+        frames[3:] = frames[2]
+    elif kind == "no goal":
+        goal[:] = 20
+    return [{"observation": frame, "desired_goal": goal} for frame in frames]
+
+
 @pytest.mark.parametrize(
-    ("task", "metric", "by_sac"),
-    [(Slider, "sums", False), (Slider, "time", True), (Shover, "sums", True)],
+    ("kind", "seeing", "lost_from"),
+    [
+        ("clean", 7, 7),
+        ("covered", 3, 3),
+        ("another room", 3, 3),
+        ("frozen", 3, 5),
+        ("no goal", 0, 0),
+    ],
 )
-def test_only_a_hand_that_is_alone_and_sums_does_without_sac(task, metric, by_sac):
-    run = grounded(task(), metric=metric, hand_gain=3, grounding_updates=0, sac_updates=1)
+def test_a_policy_that_cannot_see_holds_still_and_says_so(slider, kind, seeing, lost_from):
+    policy = slider.method.policy.restore(slider.trainer.snapshot())
 
-    assert ("loss/critic" in run.metrics) == by_sac
+    steps = [(float(policy.act(sight)[0]), policy.lost) for sight in sights(kind)]
+
+    assert all(action > 0.3 and not lost for action, lost in steps[:seeing])
+    assert steps[lost_from:] == [(0, True)] * (7 - lost_from)
+    assert policy.act(sights("clean")[4]) > 0.3 and not policy.lost
 
 
-def test_a_proportional_controller_reaches_goals_in_unseen_domains():
-    assert share_of_do_nothing(grounded(Slider(), hand_gain=3), "test") < 0.2
+def test_it_never_holds_still_if_that_is_turned_off(slider):
+    snapshot = slider.trainer.snapshot()
+    snapshot.description["lost_above"] = None
+    policy = slider.method.policy.restore(snapshot)
+
+    for sight in sights("frozen") + sights("covered"):
+        assert policy.act(sight).any() and not policy.lost
+
+
+def test_onnx_plans_and_is_lost_as_the_policy_is(shover, tmp_path):
+    policy = shover.method.policy.restore(shover.trainer.snapshot())
+    graph = export_onnx(policy, tmp_path / "policy.onnx")
+    session = onnxruntime.InferenceSession(tmp_path / "policy.onnx")
+    episode, flags = Shover().start("test/0", [0]), []
+    state = {name: values.numpy() for name, values in policy.blank_memory(1).items()}
+
+    for covered in (False, False, True, False):
+        sight = {"observation": episode.frames * (not covered), "desired_goal": episode.goals}
+        found = dict(zip(graph.outputs, session.run(None, sight | state), strict=True))
+        state = {name: found[f"next_{name}"] for name in state}
+        action = policy.act({name: images[0] for name, images in sight.items()})
+        assert np.allclose(found["action"], action, atol=1e-3)
+        flags.append((bool(found["lost"][0]), policy.lost))
+        episode.step(action[None])
+
+    assert flags == [(False, False), (False, False), (True, True), (False, False)]
 
 
 def test_domains_that_look_the_same_are_reported(monkeypatch):
@@ -232,7 +325,7 @@ def test_one_look_through_a_camera_that_moves_is_reported(monkeypatch):
 @pytest.mark.parametrize("first", [{"env_steps": 96}, {"env_steps": 270}, {"episodes": 35}])
 def test_a_run_that_is_extended_from_any_budget_equals_an_unbroken_one(first):
     short, extended, whole = (
-        toy_run("pasf-grounded", stop=stop, warmup_steps=80, hand_gain=2)
+        toy_run("pasf-grounded", stop=stop, warmup_steps=80)
         for stop in (first, {"env_steps": 312}, {"env_steps": 312})
     )
     short.finish()
@@ -242,17 +335,17 @@ def test_a_run_that_is_extended_from_any_budget_equals_an_unbroken_one(first):
     assert extended.workers.progress == whole.workers.progress
 
 
-def test_a_pushers_teacher_learns_only_while_the_buffer_holds_the_whole_warm_up():
+def test_with_objects_the_teacher_learns_only_while_the_buffer_holds_the_whole_warm_up():
     run = toy_run("pasf-grounded", aligned_frames=3 * HORIZON)
     run.step()
-    run.workers.progress.notes["controller"] = "pusher"
+    run.workers.progress.notes["objects"] = 1
 
     assert ["loss/hand" in run.step() for _ in range(2)] == [True, False]
 
 
 @pytest.mark.parametrize("earlier", [0, 1])
 def test_in_little_play_no_more_objects_are_found_than_the_old_run_had(earlier):
-    brief = {"warmup_steps": 45 * HORIZON, "grounding_updates": 0, "sac_updates": 1}
+    brief = {"warmup_steps": 45 * HORIZON, "grounding_updates": 0, "model_updates": 1}
     run = toy_run("pasf-grounded", Shover(), **SMALL | brief)
     run.trainer.representation.finder.adopt({"count": earlier})
 

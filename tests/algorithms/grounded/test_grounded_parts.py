@@ -7,9 +7,9 @@ import pytest
 import torch
 
 from blockrl.algorithms.pasf_grounded.augmentation.randomisation import DomainRandomiser
-from blockrl.algorithms.pasf_grounded.control import contacts, servo
+from blockrl.algorithms.pasf_grounded.control import contacts
+from blockrl.algorithms.pasf_grounded.control.planner import Planner
 from blockrl.algorithms.pasf_grounded.control.relations import Detours, Relations
-from blockrl.algorithms.pasf_grounded.control.roadmap import Roadmap
 from blockrl.algorithms.pasf_grounded.perception import eigenmap, losses
 from blockrl.algorithms.pasf_grounded.segmentation import objects
 from blockrl.algorithms.pasf_grounded.segmentation.matte import Matte
@@ -140,17 +140,19 @@ def test_invented_scenery_runs_from_dark_to_light_and_some_of_it_changes_before_
 
 def test_the_place_of_contact_is_found_among_stray_rows_and_probes_steer_there():
     generator = torch.Generator().manual_seed(0)
-    places = torch.randn(200, 2, generator=generator)
-    hands = 2 * places.flip(1) + 0.5
+    places, moves = torch.randn(2, 200, 2, generator=generator)
+    hands = 2 * places.flip(1) + 0.5 - 0.3 * moves.flip(1) / moves.norm(dim=1, keepdim=True)
     hands[:40] = 5 * torch.randn(40, 2, generator=generator)
     relations = Relations(axes=2, objects=1)
-    relations.contact, relations.spread = contacts.fit(places, hands)
-    relations.found[0], relations.probing = 1, torch.tensor(1.0)
+    relations.contact, lead = contacts.fit(places, moves, hands)
+    relations.find(1)
+    relations.probing += 1
     latents = torch.tensor([[0.0, 2, 0.5, 0]]).repeat(100, 1)
 
     actions = Detours(relations, np.random.default_rng(0), 1, 100)(0, latents, torch.zeros(100, 2))
 
     assert relations.reaches(latents)[0, 0].tolist() == pytest.approx([0.5, -0.5], abs=0.02)
+    assert lead.flatten().tolist() == pytest.approx([0, 0.3, 0.3, 0], abs=0.02)
     assert actions.median(0).values.tolist() == [1, -1]
 
 
@@ -215,32 +217,16 @@ def test_a_place_that_is_nine_times_as_common_is_about_nine_times_as_dense():
     assert (density[0], density[-1]) == pytest.approx((181, 21))
 
 
-@pytest.mark.parametrize("strength", [0.002, 0.03])
-def test_the_servo_measures_what_torques_do_whether_they_are_weak_or_strong(strength):
-    generator, wanted = torch.Generator().manual_seed(0), torch.tensor([[1.0, 0], [1, -1], [0, 2]])
-    actions = (2 * torch.rand(60, 10, 2, generator=generator) - 1).repeat_interleave(3, dim=1)
-    paths = (strength * actions @ wanted.T).cumsum(1).cumsum(1)
-    latents = torch.cat([torch.zeros(60, 1, 3), paths], dim=1)
-    latents += strength * 0.3 * torch.randn(latents.shape, generator=generator)
-    actions = torch.cat([actions, torch.full((60, 1, 2), torch.nan)], dim=1)
-    left = torch.randint(1, 31, (60, 1), generator=generator) - torch.arange(31)
+def test_a_hidden_object_is_where_the_model_expects_it_and_the_hand_where_it_is_seen():
+    relations = Relations(axes=1, objects=2)
+    relations.find(2)
+    planner = Planner({"model_hidden": [4], "members": 1, "plan_steps": 2}, 5, relations)
+    memory = planner.blank_memory(2) | {"started": torch.tensor([1.0, 0])}
+    keypoint_std = torch.tensor([[9.0, 0.1]] * 2)
 
-    *_, found = servo.responses(latents[left >= 0], actions[left >= 0], left[left >= 0])
+    later, first = planner.track(relations, torch.ones(2, 5), keypoint_std, memory)
 
-    assert (found.median(0).values / strength - wanted).abs().max() < 0.25
-
-
-def test_a_route_follows_the_visited_states_where_the_straight_gap_points_away():
-    angles = torch.linspace(0.4, 2 * torch.pi - 0.4, 200)
-    horseshoe = torch.stack([angles.cos(), angles.sin()], dim=1)
-    island = torch.tensor([5.0, 0]) + horseshoe[:20]
-    places = torch.cat([horseshoe, island])
-
-    legs, urgency = Roadmap(places).legs(torch.zeros(3, dtype=int), torch.tensor([199, 15, 200]))
-
-    assert legs[0, 1] > 0.4 and places[199, 1] < places[0, 1]
-    assert torch.allclose(legs[1:], places[[15, 200]] - places[0])
-    assert urgency.flatten().tolist() == [3, 1, 1]
+    assert later.tolist() == pytest.approx([1, 0, 0, 1, 1], abs=1e-3) and first.tolist() == [1] * 5
 
 
 @pytest.mark.parametrize("lid_shows", [True, False])

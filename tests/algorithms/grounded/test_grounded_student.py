@@ -79,9 +79,10 @@ def test_onnx_acts_as_it_does_with_several_cameras_of_an_odd_grid(tmp_path):
 
     names = export_onnx(policy, tmp_path / "policy.onnx").inputs
 
-    given = {name: np.stack([observation[name]] * 3) for name in names}
+    given = {name: values.numpy() for name, values in policy.blank_memory(3).items()}
+    given |= {name: np.stack([observation[name]] * 3) for name in names.keys() - given}
     given["joints"] = given["joints"].astype(np.float32)
-    (actions,) = onnxruntime.InferenceSession(tmp_path / "policy.onnx").run(None, given)
+    actions, *_ = onnxruntime.InferenceSession(tmp_path / "policy.onnx").run(None, given)
     np.testing.assert_allclose(actions[2], policy.act(observation), atol=1e-4)
 
 

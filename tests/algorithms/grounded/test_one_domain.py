@@ -51,7 +51,7 @@ def constant_policy(action):
     """Return what `heading_errors` needs of a policy, for one that always takes this action."""
     return SimpleNamespace(
         layout=ObservationLayout.of_rgb((48, 48, 3)),
-        encoder=lambda frames: torch.zeros(len(frames), 1),
+        encode_goals=lambda frames: torch.zeros(len(frames), 1),
         blank_memory=lambda count: {},
         step=lambda frames, *_: (torch.tensor(action).expand(len(frames), -1), None, {}),
     )
@@ -74,11 +74,15 @@ def share_and_held_out_error_by_gain(seed):
     task = Slider(domains=["train/0", "test/0", "test/1"])
     actions = np.float32(np.random.default_rng(0).uniform(-1, 1, (12, HORIZON, 1)))
     held_out = vars(play(task, "train/0", range(12), replaying(actions), HORIZON))
-    run = toy_run("pasf-grounded", task, **SMALL, hand_gain=2, seed=seed)
+    run = toy_run("pasf-grounded", task, **SMALL, seed=seed)
     run.step()
-    found = []
-    for gain in (2, 0.05, -2):
-        run.trainer.controller.make_proportional(gain)
+    found, model = [], run.trainer.policy.planner.model
+    layer = model.weights[-1], model.biases[-1]
+    usual = [part.clone() for part in layer]
+    # With a model in which nothing moves it idles, and with a reversed one it flees.
+    for gain in (1, 0, -1):
+        for last, trained in zip(layer, usual, strict=True):
+            last.copy_(gain * trained)
         with torch.no_grad():
             errors = heading_errors(run.trainer.policy, held_out, np.zeros(1, "f"))
         found.append((share_of_do_nothing(run, "test"), errors["pasted"]))

@@ -56,7 +56,7 @@ def test_it_brings_discs_to_goals_on_every_side_and_then_the_hand_to_its_own(sta
 @pytest.mark.parametrize("relative_goal", [False, True])
 def test_the_actor_pushes_towards_the_goal_once_the_pusher_is_fitted(relative_goal):
     actor = GroundedActor(5, [8], 3, relative_goal, 0, objects=1)
-    actor.relations.found += 1
+    actor.relations.find(1)
     actor.relations.pusher = fitted()
     # The hand touches the disc from the left, at its height, and the goal lies to the right.
     hands = torch.tensor([[-RADIUS, 0, CENTRE[2, 2]]])
@@ -82,18 +82,6 @@ def test_the_fit_finds_the_disc_and_the_table_among_false_moves():
 
     assert torch.allclose(centre, CENTRE, atol=0.03) and radius == pytest.approx(RADIUS, abs=0.02)
     assert torch.allclose(plane @ plane.T, torch.diag(torch.tensor([1.0, 1, 0])), atol=1e-5)
-
-
-@pytest.mark.parametrize(
-    ("spread", "reach", "fits"), [((1, 1), 3, True), ((1, 1), 1, False), ((1, 0.1), 3, False)]
-)
-def test_there_is_room_if_objects_rest_in_a_plane_that_the_hand_can_go_round(spread, reach, fits):
-    places = (0.5 * uniform(40, 1, 1, 2) * torch.tensor(spread)).expand(-1, 30, -1, -1)
-    hands, starts = reach * uniform(40, 30, 3, seed=1), torch.arange(40 * 30) % 30 == 0
-
-    room = contacts.room(fitted(), places.flatten(0, 1), hands.flatten(0, 1), starts)
-
-    assert (room > 0.9) == fits
 
 
 def test_a_hidden_disc_is_followed_by_the_hand_that_pushes_it():
@@ -141,7 +129,7 @@ def test_onnx_remembers_as_the_policy_does(tmp_path):
     layout = {"encoder": "spatial-softmax", "layout": LAYOUT.model_dump(mode="json")}
     policy = GroundedPolicy(sizes | bounds | layout).eval()
     policy.actor.relations.pusher = fitted()
-    policy.actor.relations.found += 1
+    policy.actor.relations.find(1)
     policy = GroundedPolicy.restore(policy.snapshot())
     export_onnx(policy, tmp_path / "policy.onnx")
     session = onnxruntime.InferenceSession(tmp_path / "policy.onnx")

@@ -1,6 +1,7 @@
 """Runs as earlier releases stored them still open whole."""
 
 import json
+import re
 import shutil
 import tarfile
 
@@ -19,11 +20,16 @@ from blockrl.platform.runs.migrations.checkpoints import migrate_state
 from tests.clusters import ROOT
 from tests.runs import METHODS, summary, weights
 
-FORMATS = range(1, FORMAT + 1)
 ON_STATES = {"mpc", "sac-her"}
+FORMATS = range(1, 4)
+SAMPLES = {
+    **dict.fromkeys(FORMATS, {*METHODS} - ON_STATES),
+    "3-states": ON_STATES,
+    FORMAT: {"pasf-grounded", "mpc"},
+}
 
 
-@pytest.fixture(scope="module", params=[*FORMATS, "3-states"])
+@pytest.fixture(scope="module", params=SAMPLES)
 def sweep(request, tmp_path_factory):
     name, folder = f"format-{request.param}", tmp_path_factory.mktemp("stored")
     with tarfile.open(ROOT / f"tests/stored/{name}.tar.xz") as archive:
@@ -38,10 +44,9 @@ def runs_in(sweep):
     }
 
 
-def test_a_stored_policy_earns_its_stored_score(cli, sweep):
-    assert runs_in(sweep).keys() == (
-        ON_STATES if "states" in sweep.name else {*METHODS} - ON_STATES
-    )
+@pytest.mark.parametrize(("sweep", "methods"), SAMPLES.items(), indirect=["sweep"])
+def test_a_stored_policy_earns_its_stored_score(cli, sweep, methods):
+    assert runs_in(sweep).keys() == methods
     for algo, run in runs_in(sweep).items():
         result = cli("evaluate", run, "--json")
 
@@ -55,8 +60,9 @@ def test_a_stored_sweep_is_reported(cli, sweep, tmp_path):
 
     page = (tmp_path / "report.html").read_text(encoding="utf-8")
     assert result.status == 0, result.err
-    names = ("TASID-EM", "PPO+RND", "PA-SF grounded", "MISA")
-    assert all(name in page for name in (("MPC", "SAC+HER") if "states" in sweep.name else names))
+    names = {"tasid-em": "TASID-EM", "pasf-grounded": "PA-SF grounded", "mpc": "MPC"}
+    names |= {"ppo-rnd": "PPO+RND", "misa": "MISA", "sac-her": "SAC+HER"}
+    assert all(names[algo] in page for algo in names.keys() & runs_in(sweep))
 
 
 @pytest.mark.parametrize("sweep", [1], indirect=True)
@@ -78,10 +84,7 @@ def test_a_keypoint_run_goes_on_from_its_episodes_and_keeps_its_old_policy(cli, 
 
 @pytest.mark.parametrize(
     ("sweep", "algo"),
-    [
-        *((number, a) for number in FORMATS for a in METHODS if a not in ON_STATES),
-        *(("3-states", algo) for algo in sorted(ON_STATES)),
-    ],
+    [(name, algo) for name, methods in SAMPLES.items() for algo in sorted(methods)],
     indirect=["sweep"],
 )
 def test_a_checkpoint_holds_the_policy_and_trains_on(cli, sweep, algo, tmp_path):
@@ -94,11 +97,10 @@ def test_a_checkpoint_holds_the_policy_and_trains_on(cli, sweep, algo, tmp_path)
     restored = cli("resume", run)
     assert "Continuing after iteration 2" in restored.err
     first = weights(run)
-    before, after = (safetensors.numpy.load(data) for data in (weights(stored), first))
-    assert all(np.array_equal(value, after[key]) for key, value in before.items())
-    # A policy that was stored without a pusher, or without peaks, gets idle ones.
-    added = after.keys() - before.keys()
-    assert all((".pusher." in key or "from_peaks" in key) and not after[key].any() for key in added)
+    before, after = (blockrl.load_policy(at).state_dict() for at in (stored, run))
+    assert all(value.equal(after[key]) for key, value in before.items())
+    if after.keys() - before.keys():  # Networks that it lacked are idle until they have learned.
+        assert cli("evaluate", run, "--json").out == cli("evaluate", stored, "--json").out
 
     assert cli("resume", run, "stop.iterations=3").status == 0
     assert RunFolder(run).read_progress()["iteration"].tolist() == [1, 2, 3]
@@ -135,3 +137,24 @@ def test_rllibs_module_takes_a_stored_policy_as_its_checkpoints_hold_it(sweep):
     module.set_state({"description": description, "weights": safetensors.numpy.load(weights(run))})
 
     torch.testing.assert_close(module.policy.state_dict(), blockrl.load_policy(run).state_dict())
+
+
+@pytest.mark.parametrize(
+    ("gain", "radius", "controller"), [(None, 0, "sac"), (2, 0, "planner"), (2, 0.4, "pusher")]
+)
+@pytest.mark.parametrize("sweep", [3], indirect=True)
+def test_a_run_from_before_the_planner_goes_on_under_a_named_controller(
+    cli, sweep, tmp_path, gain, radius, controller
+):
+    run = shutil.copytree(runs_in(sweep)["pasf-grounded"], tmp_path / "run")
+    spec, stored = run / "spec.yaml", safetensors.numpy.load(weights(run))
+    spec.write_text(re.sub("hand_gain:.*", f"hand_gain: {json.dumps(gain)}", spec.read_text()))
+    key = "actor.relations.pusher.radius"
+    changed = stored | {key: np.array(radius, np.float32)}
+    safetensors.numpy.save_file(changed, run / "policy/weights.safetensors")
+
+    assert RunFolder(run).read_spec().problem.algo.controller == controller
+    if not radius:
+        assert cli("resume", run, "stop.iterations=3").status == 0
+        assert summary(run)["score"]["controller"] == controller
+        assert blockrl.load_policy(run).plans == (controller == "planner")
