@@ -12,6 +12,7 @@ from blockrl.algorithms.goal.trainer import GoalTrainer
 from blockrl.algorithms.pasf_grounded.control import contacts
 from blockrl.algorithms.pasf_grounded.control.model_fitting import ModelFit
 from blockrl.algorithms.pasf_grounded.control.policy import GroundedPolicy
+from blockrl.algorithms.pasf_grounded.control.routes import RouteFit
 from blockrl.algorithms.pasf_grounded.perception import losses
 from blockrl.algorithms.pasf_grounded.perception.representation import GroundedRepresentation
 from blockrl.algorithms.pasf_grounded.settings import PASFGroundedSettings
@@ -29,7 +30,7 @@ class GroundedController(SACController[PASFGroundedSettings]):
     def __init__(self, trainer: GoalTrainer) -> None:
         super().__init__(trainer)
         if self.settings.controller == "planner":
-            self.dynamics = ModelFit(trainer)
+            self.dynamics, self.routes = ModelFit(trainer), RouteFit(trainer)
 
     @torch.no_grad()
     def fit_contact(self) -> None:
@@ -63,11 +64,12 @@ class GroundedController(SACController[PASFGroundedSettings]):
             relations.pusher.usual_std.copy_(usual_std)
 
     def fit_model(self, updates: int) -> Metrics:
-        """Train the planner's model."""
+        """Train the planner's model, and its routes where latents measure time."""
         after = self._grounded.labels(self._grounded.states.steps() + 1)
         apart = euclidean(self.policy.actor.relations.reaches(after))
         near = apart < _TOUCHING * self.policy.planner.contact
-        return self.dynamics.fit(updates, (self._moved() & near).any(-1))
+        routes = {} if self._grounded.teacher.summing else self.routes.fit(after, 3 * updates)
+        return routes | self.dynamics.fit(updates, (self._moved() & near).any(-1))
 
     def can_push(self) -> bool:
         """Return whether the pusher has been fitted."""

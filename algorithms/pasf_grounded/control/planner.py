@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from blockrl.algorithms.core.policy import Memory
 from blockrl.algorithms.goal.control import planning
+from blockrl.algorithms.goal.networks.actor_critic import mlp
 from blockrl.algorithms.pasf_grounded.control.geometry import length, trust_in
 from blockrl.algorithms.pasf_grounded.control.relations import Relations
 
@@ -21,7 +22,8 @@ _DETOUR = 0.3
 _WIDER = 1.25
 """A heat map so much wider than usual counts as much as the model's prediction."""
 _LAST_STEP = 4.0
-_EFFORT = 0.003
+_EFFORT = 0.02
+"""The cost of a squared action, in usual steps. It calms the hand at its goal."""
 
 
 class Planner(nn.Module):
@@ -35,6 +37,8 @@ class Planner(nn.Module):
         contact: How far the hand is from an object's middle when it moves that.
         lead: From the heading of that move to the way from the hand to the middle.
         usual_std: Of an object's heat map.
+        detour: Gives how much longer than the straight gap the route between two latents is.
+        winding: 1 once that has been trained.
     """
 
     def __init__(self, settings: Mapping[str, Any], size: int, relations: Relations) -> None:
@@ -48,11 +52,24 @@ class Planner(nn.Module):
         self.mean, self.gain, self.change = (nn.Buffer(torch.zeros(size)) for _ in range(3))
         self.contact, self.usual_std = nn.Buffer(torch.ones(())), nn.Buffer(torch.ones(()))
         self.lead = nn.Buffer(torch.zeros(2, axes))
-        self.fitted = False
+        latents = axes + 2 * len(relations.found)
+        self.detour = mlp(2 * latents, settings["model_hidden"], 1)
+        self.winding = nn.Buffer(torch.zeros(()))
+        self.fitted = self.winds = False
 
     def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *rest: Any) -> None:
         super()._load_from_state_dict(state, prefix, *rest)
         self.fitted = bool(state[f"{prefix}change"].any())
+        self.winds = bool(state[f"{prefix}winding"])
+
+    def distance(self, latents: Tensor, goals: Tensor) -> Tensor:
+        """Return the length of the way. It is the straight gap, unless routes have been learned."""
+        straight = length(goals - latents)
+        if not self.winds:
+            return straight[..., 0]
+        both = torch.cat([latents, goals.expand_as(latents)], dim=-1)
+        ways: Tensor = straight * (1 + nn.functional.softplus(self.detour(both)))
+        return ways[..., 0]
 
     def blank_memory(self, count: int) -> Memory:
         """Return zeros for so many new episodes."""
@@ -151,11 +168,12 @@ class Planner(nn.Module):
         if relations.objects:
             costs = self._object_costs(relations, latents, goals, exploring)
         else:
-            costs = length(goals - latents[1:])[..., 0]
+            costs = self.distance(latents[1:], goals)
         ahead = torch.arange(len(costs), dtype=costs.dtype, device=costs.device)
         weights = self.settings["gamma"] ** ahead
         weights = torch.cat([weights[:-1], _LAST_STEP * weights[-1:]])
-        total: Tensor = weights @ costs.mean(1) + _EFFORT * actions.square().sum((1, 2))
+        effort = _EFFORT * length(self.change[: relations.axes])
+        total: Tensor = weights @ costs.mean(1) + effort * actions.square().sum((1, 2))
         return total.unflatten(0, (-1, count))
 
     def _object_costs(

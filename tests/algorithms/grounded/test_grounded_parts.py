@@ -10,6 +10,7 @@ from blockrl.algorithms.pasf_grounded.augmentation.randomisation import DomainRa
 from blockrl.algorithms.pasf_grounded.control import contacts
 from blockrl.algorithms.pasf_grounded.control.planner import Planner
 from blockrl.algorithms.pasf_grounded.control.relations import Detours, Relations
+from blockrl.algorithms.pasf_grounded.control.routes import route_lengths
 from blockrl.algorithms.pasf_grounded.perception import eigenmap, losses
 from blockrl.algorithms.pasf_grounded.segmentation import objects
 from blockrl.algorithms.pasf_grounded.segmentation.matte import Matte
@@ -227,6 +228,16 @@ def test_a_hidden_object_is_where_the_model_expects_it_and_the_hand_where_it_is_
     later, first = planner.track(relations, torch.ones(2, 5), keypoint_std, memory)
 
     assert later.tolist() == pytest.approx([1, 0, 0, 1, 1], abs=1e-3) and first.tolist() == [1] * 5
+
+
+def test_a_route_follows_the_visited_states_and_is_straight_where_none_leads():
+    angles = torch.linspace(0.4, 2 * torch.pi - 0.4, 200)
+    horseshoe = torch.stack([angles.cos(), angles.sin()], dim=1)
+    places = torch.cat([horseshoe, torch.tensor([5.0, 0]) + horseshoe[:20]])
+
+    lengths = route_lengths(places)[0, [199, 200]]
+
+    assert lengths.tolist() == pytest.approx([2 * torch.pi - 0.8, 5], rel=0.01)
 
 
 @pytest.mark.parametrize("lid_shows", [True, False])
