@@ -17,7 +17,11 @@ def act() -> Rows:
     rows = {}
     for name in ("pasf-grounded", "pasf", "dbc"):
         run = PlainRun(resolve_problem({"name": name}, {"name": "reach"}))
-        policy = run.method.policy.restore(run.workers.snapshot(), None)
+        snapshot = run.workers.snapshot()
+        if name == "pasf-grounded":  # As if its planner had been fitted, with two objects.
+            snapshot.weights["planner.change"] += 1
+            snapshot.weights["actor.relations.found"] += 1
+        policy = run.method.policy.restore(snapshot, None)
         large, small = (_calls(policy, *sides) for sides in ((480, 640), (48, 48)))
         rows[f"act/{name}"] = compare(large, {"48×48": small}, "actions")
     return rows

@@ -35,20 +35,22 @@ _MORE_ON_REACH = {
 _KEPT = 0.9
 _SEEDS = 3
 _WEBCAM = "env.webcam=true stop.iterations=1"
-_LONG = "stop.env_steps=150000"
+_PUSHER = "algo.controller=pusher stop.env_steps=150000"
 _MOVED = (
     "env.domains.train=[train/0] env.view.azimuth=330.0 env.view.distance=0.9393 "
     "env.view.elevation=-35.0 env.view.lookat=[1.3536,0.7519,0.5396] stop.env_steps=2000"
 )
 SCENES = [
-    ("FetchReach", FETCH_REACH, "", 0.98),
-    ("FetchPush", "gymnasium_robotics:FetchPush-v4", _LONG, 0.8),
-    ("FetchPickAndPlace", "gymnasium_robotics:FetchPickAndPlace-v4", _LONG, None),
+    ("FetchReach", FETCH_REACH, "", 0.99),
+    ("FetchPush", "gymnasium_robotics:FetchPush-v4", "stop.env_steps=75000", 0.85),
+    ("FetchPush, by the scripted pusher", "gymnasium_robotics:FetchPush-v4", _PUSHER, None),
+    ("FetchPickAndPlace, likewise", "gymnasium_robotics:FetchPickAndPlace-v4", _PUSHER, None),
 ]
 HARDER = [
     ("Reach, trained through a poor webcam", "reach", _WEBCAM, 0.15),
     ("Push, likewise", "push", _WEBCAM, 0.5),
-    ("Two pucks of one colour", "push-two", _LONG, 0.6),
+    ("Two pucks of one colour", "push-two", "", 0.6),
+    ("The same, by the scripted pusher", "push-two", _PUSHER, None),
     ("Reacher, by torques", "Reacher-v5", "env.body=fingertip env.frames=2", 0.2),
     (
         "PointMaze, by forces",
@@ -74,10 +76,6 @@ _ABLATIONS = [
     ("Nothing", "reach", ""),
     ("Random backgrounds", "reach", "algo.pasted=0.0"),
     ("All other corruptions", "reach", "algo.severity=0.0"),
-    ("Sums of actions", "reach", "algo.metric=time"),
-    ("Nothing", "push", ""),
-    ("Probing", "push", "algo.probing=0.0"),
-    ("The weight on contacts", "push", "algo.contact_share=0.0"),
 ]
 
 
@@ -135,7 +133,7 @@ def successes(runs: pd.DataFrame) -> Iterator[Row]:
         }
         met = target and group["success.test"].mean() >= target
         goal = f"{target:.0%}{_verdict(group, met)}" if target else ""
-        yield {"Task": name, **rates, "Target": goal, **_cost(group)}
+        yield {"Task": name + _earlier(group), **rates, "Target": goal, **_cost(group)}
 
 
 def from_states(runs: pd.DataFrame) -> Iterator[Row]:
@@ -154,7 +152,7 @@ def shares(runs: pd.DataFrame, cases: list[tuple[str, str, str, float | None]]) 
         train, test = (group[split] / group["do_nothing"] for split in ("train", "test"))
         goal = f"{target}{_verdict(group, test.mean() <= target)}" if target else ""
         cells = {"Train": interval(train, 2), "Test": interval(test, 2)}
-        yield {"Case": name, **cells, "Target": goal, **_cost(group)}
+        yield {"Case": name + _earlier(group), **cells, "Target": goal, **_cost(group)}
 
 
 def ablations(runs: pd.DataFrame, shifts: pd.DataFrame) -> Iterator[Row]:
@@ -163,7 +161,7 @@ def ablations(runs: pd.DataFrame, shifts: pd.DataFrame) -> Iterator[Row]:
         group, shifted = (pick(rows, f"{GROUNDED} {settings}", env) for rows in (runs, shifts))
         yield {
             "Task": env.title(),
-            "Without": part + f": `{settings}`" * bool(settings),
+            "Without": part + f": `{settings}`" * bool(settings) + _earlier(group),
             "Training (m)": interval(group["train"]),
             "Test (m)": distance(group),
             "Under all mild shifts (m)": interval(
@@ -229,6 +227,11 @@ def _short(words: str) -> str:
 
 def _title(env: str) -> str:
     return "FetchReach" if env == FETCH_REACH else env.title()
+
+
+def _earlier(group: pd.DataFrame) -> str:
+    """Return the mark of runs that chose their own controller, and so do not name it."""
+    return " ¶" * bool(group["controller"].isna().any())
 
 
 def _verdict(group: pd.DataFrame, met: object) -> str:

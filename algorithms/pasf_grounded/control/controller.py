@@ -51,7 +51,7 @@ class GroundedController(SACController[PASFGroundedSettings]):
         centre, lead = contacts.fit(places, moves, hands)
         distance = euclidean(places @ centre[:2] + centre[2] - hands).median().clamp(min=0.05)
         relations.contact.copy_(centre)
-        relations.spread.copy_(distance / 2 * torch.eye(relations.axes))
+        relations.spread.copy_(distance / 2 * torch.eye(relations.axes, device=self.device))
         relations.probing.fill_(self.settings.probing)
         if self.settings.controller == "planner":
             planner = self.policy.planner
