@@ -62,6 +62,7 @@ nav:
           - docs/own-environment.md
           - docs/goal-tasks.md
           - docs/scenes.md
+          - docs/benchmarks.md
           - docs/robots.md
           - docs/shifts.md
           - docs/discrete-tasks.md

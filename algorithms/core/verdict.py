@@ -79,9 +79,12 @@ def _discrete_shortfall(score: Score, task_spec: Any) -> str | None:
     simulator, found = task_spec.simulator, score["return"]
     error = 2 * math.hypot(score.get("return_error") or 0, score.get("random_error") or 0) + 1e-9
     promised = score.get("robust_return", score.get("simulator_robust_value"))
+    if simulator.is_blank:  # Nothing says what can be earned, so any clear gain counts.
+        promised = found
     promised = robust_value(simulator, 0.0) if promised is None else promised
     # Where repeating one action does as well as a plan, it is the thing to learn.
-    idle = [value for value in repeated_action_values(simulator) if value < promised - error]
+    repeated = () if simulator.is_blank else repeated_action_values(simulator)
+    idle = [value for value in repeated if value < promised - error]
     for name, value in (
         ("random play", score.get("random")),
         ("one repeated action", max(idle, default=None)),

@@ -26,7 +26,7 @@ def evaluate(evaluator: Evaluator[Any, DiscreteTaskSpec], episodes: int | None =
 
     Where the target's tables are known, `return` comes from summed advantages and has the exact
     values of four reference policies beside it. Elsewhere it is the mean of sampled returns,
-    beside the least that the simulator promises the robust policy.
+    beside the least that any simulator promises the robust policy.
     """
     count, eta = episodes or evaluator.settings.eval_episodes, evaluator.settings.eta
     sizes = request_sizes(count, evaluator.task_spec.lockstep)
@@ -42,7 +42,7 @@ def evaluate(evaluator: Evaluator[Any, DiscreteTaskSpec], episodes: int | None =
         return score | {"ratio": score["return"] / robust if robust > 0 else None} | exact
     if eta == "auto":
         eta = evaluator.snapshot().description["eta"]
-    if eta is not None:
+    if eta is not None and not evaluator.task_spec.simulator.is_blank:
         score["simulator_robust_value"] = robust_value(evaluator.task_spec.simulator, eta)
     return score
 

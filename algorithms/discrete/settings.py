@@ -11,6 +11,7 @@ from blockrl.envs.common.errors import InputError
 from blockrl.envs.common.loading import UserEnvSettings, load
 from blockrl.envs.common.settings import EnvSettings, Kind
 from blockrl.envs.discrete.settings import Eta
+from blockrl.envs.discrete.user_settings import GRIDWORLD_ETA, UserTargetSettings
 
 _MOST_RAISED = 128
 
@@ -48,10 +49,15 @@ class DiscreteSettings(AlgoSettings):
         """Return `preset`. Its image size is only a lower bound in a user's target."""
         preset = super().preset_given(name, env, given)
         free = isinstance(env, UserEnvSettings) and env.audit and "image_size" not in given
-        return replace(preset, algo=preset.algo | {"raise_image_size": free})
+        values: dict[str, Any] = {"raise_image_size": free}
+        if cls.needs_eta and isinstance(env, UserTargetSettings) and not env.simulator:
+            values["eta"] = GRIDWORLD_ETA if env.eta is None else env.eta  # Nothing else can run.
+        return replace(preset, algo=preset.algo | values)
 
     def completed(self, env: EnvSettings) -> Self:
         """Return a copy with an image size that merges no states, or raise `InputError`."""
+        if self.needs_eta and isinstance(env, UserTargetSettings):
+            env.require_simulator()
         if not self.raise_image_size:
             return self
         try:

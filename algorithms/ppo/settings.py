@@ -17,6 +17,8 @@ _SMOKE = {
     "domain_episodes": 2,
     "epochs": 2,
 }
+_NO_SIMULATOR = {"iteration_episodes": 200, "batch_episodes": 10, "gamma": 0.99, "clip": 0.2}
+"""Episodes of the field's own environments are often hundreds of steps long."""
 
 
 class PPOSettings(DiscreteSettings):
@@ -76,6 +78,8 @@ class PPOSettings(DiscreteSettings):
         if env.name == "lock":
             return Preset(values, Stop(episodes=_PAPER_EPISODES, env_steps=40_000_000))
         values |= {"image_size": 28, "batch_episodes": 50, "gae_lambda": 0.95}
+        if getattr(env, "simulator", None) is False:
+            values |= _NO_SIMULATOR
         return Preset(values, Stop(env_steps=600_000))
 
     def check(self, env: EnvSettings) -> None:

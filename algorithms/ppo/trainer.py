@@ -132,11 +132,12 @@ class PPOTrainer(Trainer[PPOSettings, DiscreteTaskSpec]):
     def _bootstrap(self, batch: Arrays) -> Tensor:
         """Return γ·V(x′) for each step on which the target truncated an episode, and else 0.
 
-        The task would have gone on from there. It does end at the horizon.
+        The task would have gone on from there. It does end at a simulator's horizon.
         """
         lengths = batch["lengths"]
         values = torch.zeros(int(lengths.sum()), device=self.device)
-        if len(cut := np.flatnonzero(~batch["terminated"] & (lengths < self.policy.horizon))):
+        goes_on = (lengths < self.policy.horizon) | self.task_spec.simulator.is_blank
+        if len(cut := np.flatnonzero(~batch["terminated"] & goes_on)):
             last = self._tensor(batch["observations"][cut, lengths[cut]])
             values[self._tensor(lengths.cumsum()[cut] - 1)] = self._predict(last)[1]
         return self.settings.gamma * values

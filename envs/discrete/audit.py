@@ -54,8 +54,12 @@ def audit(
     except InputError as error:
         text, _, remedy = str(error).partition(". ")
         return [Finding("error", f"{text}.", remedy)]
-    table = [_table(task_spec.simulator), _agreement(task_spec.simulator, episodes, eta)]
-    if flaw := task_spec.simulator.flaw:
+    simulator = task_spec.simulator
+    if simulator.is_blank:
+        table = [Finding("ok", "There is no simulator: the score is the environment's own return.")]
+    else:
+        table = [_table(simulator), _agreement(simulator, episodes, eta)]
+    if flaw := simulator.flaw:
         remedy = "Remove that, give env.simulator a table of what matters, or use ppo."
         harmless = "Only `success` and the default horizon rely on it."
         table = [Finding("error", f"{flaw}.", remedy if plans else harmless, hinders=plans)]
@@ -91,7 +95,7 @@ def _play(task: DiscreteTask, frames: Frames, plan: Indices, seed: int) -> _Epis
 
     look()
     for step in range(min(simulator.horizon, _MOST_STEPS)):
-        at_random = seed % 2 or simulator.ended[state]
+        at_random = seed % 2 or simulator.ended[state] or simulator.is_blank
         action = int(rng.integers(simulator.actions) if at_random else plan[step, state])
         state = simulator.successors[step, state, action]
         outcome = running.step(np.array([action]))

@@ -1,7 +1,7 @@
 """A target with discrete actions, as the methods see it. Steps count from 0."""
 
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol, Self
 
 import numpy as np
 from gymnasium.spaces import Discrete, Space
@@ -31,6 +31,17 @@ class Simulator:
     """[states, rows, columns]: the thing that each cell of an image shows, but not how it looks."""
     flaw: str | None = None
     """Of a table that was listed from the target itself: what the target does, and it does not."""
+
+    @classmethod
+    def blank(cls, horizon: int, actions: int) -> Self:
+        """Return the table of a target that has no simulator: its sizes, and nothing else."""
+        shape = (horizon, 1, actions)
+        return cls(np.zeros(shape, np.int64), np.zeros(shape), (0,), np.zeros(1, bool), ())
+
+    @property
+    def is_blank(self) -> bool:
+        """Whether it says nothing of the target's moves and rewards."""
+        return not self.labels
 
     @property
     def horizon(self) -> int:

@@ -1,17 +1,18 @@
 """The `env` section for a user's own target."""
 
+import contextlib
 import inspect
 import re
 import sys
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Literal, Self
 
 import gymnasium
 from pydantic import Field, PositiveInt, field_validator, model_validator
 
-from blockrl.envs.common.adapter import Env
+from blockrl.envs.common.adapter import Env, own_time_limit
 from blockrl.envs.common.errors import InputError
 from blockrl.envs.common.loading import UserEnvSettings, load
 from blockrl.envs.common.settings import Kind
@@ -23,25 +24,26 @@ from blockrl.envs.discrete.user_task import GymnasiumTarget, Slippery
 
 _PROGRAM = re.compile(r"[\w.]+:[\w/-]+|([\w-]+/)?[\w-]+-v\d+")
 _GRIDWORLDS = "blockrl.envs.discrete.minigrid.table"
-_GRIDWORLD_ETA = 0.1
+GRIDWORLD_ETA = 0.1
+_LONGEST_HORIZON, _UNLIMITED_HORIZON = 10_000, 500
 _listed: dict[str, Any] = {}
-"""MiniGrid's listings, by settings: each takes seconds."""
+"""MiniGrid's listings, by settings, or why there is none: each takes seconds."""
 
 
 class UserTargetSettings(UserEnvSettings):
-    """Your own target: any Gymnasium environment with discrete actions, and a simulator."""
+    """Your own target: any Gymnasium environment with discrete actions."""
 
     kind: ClassVar[Kind] = "discrete"
     randomisable: ClassVar[bool] = False
 
-    simulator: Path | str | None = None
-    """A CSV table, `module:function`, or a deterministic environment. MiniGrid needs none."""
+    simulator: Path | str | Literal[False] | None = None
+    """A CSV table, `module:function`, a deterministic environment, or false: PPO needs none."""
     simulator_kwargs: dict[str, Any] = {}
     """Keyword arguments for a simulator that is a function or an environment."""
     start: list[str] = []
     """The state that episodes start in, or a list. Left out: where the simulator's resets lead."""
-    horizon: int | None = Field(None, ge=1, le=10_000)  # type: ignore[assignment]
-    """The most steps in an episode. Left out for MiniGrid: over twice its longest route."""
+    horizon: int | None = Field(None, ge=1, le=_LONGEST_HORIZON)  # type: ignore[assignment]
+    """The most steps in an episode. Left out: its time limit, or twice MiniGrid's longest route."""
     eta: Eta | None = None
     """Replace this share of the actions by uniform ones. Left out: none, or 0.1 for MiniGrid."""
     maps: PositiveInt | None = None
@@ -63,32 +65,45 @@ class UserTargetSettings(UserEnvSettings):
 
     @field_validator("simulator")
     @classmethod
-    def _file_or_program(cls, value: Path | str | None) -> Path | str | None:
+    def _file_or_program(cls, value: Any) -> Any:
         return Path(value) if isinstance(value, str) and not _PROGRAM.fullmatch(value) else value
 
     @model_validator(mode="after")
     def _suits_its_simulator(self) -> Self:
         if isinstance(self.simulator, Path) and not self.start:
             raise InputError("env.start is required.")
-        if self.simulator is not None and self.horizon is None:
+        if self.simulator and self.horizon is None:
             raise InputError("env.horizon is required.")
         return self
 
     def anchored(self, folder: Path) -> Self:
-        """Return a copy with absolute paths, and MiniGrid's η."""
+        """Return a copy with absolute paths."""
         settings, simulator = super().anchored(folder), self.simulator
-        if simulator is None:
-            eta = _GRIDWORLD_ETA if self.eta is None else self.eta
-            return settings.model_copy(update={"eta": eta})
+        if not simulator:
+            return settings
         if isinstance(simulator, Path) or (folder / simulator).is_file():
             simulator = (folder / Path(simulator).expanduser()).resolve()
         return settings.model_copy(update={"simulator": simulator})
 
     def completed(self, folder: Path) -> Self:
-        """Return a copy with MiniGrid's horizon."""
-        if self.horizon is not None:
+        """Return a copy with a horizon, MiniGrid's η, and whether there is a simulator."""
+        if self.horizon and self.simulator is not None:
             return self
-        return self.model_copy(update={"horizon": self._gridworld().horizon(self.eta or 0)})
+        with super().make() as env:
+            eta = GRIDWORLD_ETA if self.eta is None and _is_gridworld(env) else self.eta
+            limit = own_time_limit(env) or getattr(env.unwrapped, "max_steps", _UNLIMITED_HORIZON)
+        found = {"simulator": False, "horizon": self.horizon or min(limit, _LONGEST_HORIZON)}
+        if self.simulator is None:
+            with contextlib.nullcontext() if self.maps else contextlib.suppress(InputError):
+                listing = self._gridworld()
+                found = {"horizon": self.horizon or listing.horizon(eta or 0)}
+        return self.model_copy(update=found | {"eta": eta})
+
+    def require_simulator(self) -> None:
+        """Raise `InputError`, with the cause, if there is none."""
+        if self.simulator is False:
+            self._gridworld()
+            raise InputError("env.simulator is false, but this method plans in one. Leave it out.")
 
     def references(self) -> list[str]:
         """Return the target's name, and that of a simulator that is a program."""
@@ -97,17 +112,21 @@ class UserTargetSettings(UserEnvSettings):
     def make(self, extra: Any = None) -> Env:
         """Return a new instance. MiniGrid's shows pixels, unless it is given a simulator."""
         env = super().make(extra)
-        if self.simulator is None:
-            env = self._gridworld().target(env)
+        if not self.simulator and _is_gridworld(env):
+            listed = self.simulator is None
+            env = (self._gridworld().target if listed else load(f"{_GRIDWORLDS}:in_pixels"))(env)
         return Slippery(env, self.eta) if self.eta else env
 
     def build(self) -> GymnasiumTarget:
         """Return the task. Environments are made when they are first needed."""
-        return GymnasiumTarget(self.make, self.completed(Path.cwd())._simulator, self.instances)
+        settings = self.completed(Path.cwd())
+        return GymnasiumTarget(settings.make, settings._simulator, self.instances)
 
     def _simulator(self, actions: range) -> Simulator:
         assert self.horizon is not None
         sizes, simulator = (self.start, self.horizon, actions), self.simulator
+        if simulator is False:
+            return Simulator.blank(self.horizon, len(actions))
         if isinstance(simulator, Path):
             return read_simulator(simulator, *sizes)
         if simulator is not None and (function := self._function(simulator)):
@@ -137,7 +156,7 @@ class UserTargetSettings(UserEnvSettings):
 
     def _gridworld(self) -> Any:
         """Return the listing of the simulator, or else of the target itself."""
-        own = self.simulator is None
+        own = not self.simulator
         name, kwargs = (self.name, self.kwargs) if own else (self.simulator, self.simulator_kwargs)
         if (key := repr((name, kwargs, self.maps, self.module_dir))) not in _listed:
             make = partial(self._made, str(name), kwargs, "name" if own else "simulator")
@@ -145,9 +164,14 @@ class UserTargetSettings(UserEnvSettings):
                 if not _is_gridworld(env):
                     raise InputError(
                         "env.simulator is required: a table, `module:function`, or a deterministic "
-                        "environment. Only MiniGrid's environments need none."
+                        "environment. Only MiniGrid's environments, and ppo and ppo-rnd, need none."
                     )
-            _listed[key] = load(f"{_GRIDWORLDS}:Gridworld")(make, self.maps)
+            try:
+                _listed[key] = load(f"{_GRIDWORLDS}:Gridworld")(make, self.maps)
+            except InputError as error:
+                _listed[key] = error
+        if isinstance(_listed[key], InputError):
+            raise _listed[key]
         return _listed[key]
 
 

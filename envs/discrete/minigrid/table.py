@@ -34,6 +34,11 @@ def is_gridworld(env: Env) -> bool:
     return isinstance(env.unwrapped, MiniGridEnv)
 
 
+def in_pixels(env: Env) -> Env:
+    """Return an instance that shows its partial view in pixels, if it has one."""
+    return AgentView(env, view) if (view := find_view(env)) else env
+
+
 class Gridworld:
     """All that the maps of one environment can do.
 
