@@ -1,7 +1,6 @@
 """The `env` section for a goal environment that is not bundled: a scene, a robot or any other."""
 
 import contextlib
-import sys
 from pathlib import Path
 from typing import Any, Self
 
@@ -118,15 +117,6 @@ class UserGoalSettings(SceneSettings):
             return RobotTask(self)
         splits = {split: getattr(self.domains, split) for split in SPLITS}
         return GymnasiumGoalTask(self.make, splits, self)
-
-    def _import(self, module_name: str, key: str) -> Any:
-        module = super()._import(module_name, key)
-        # A module that has loaded OpenGL has made its own choice, and one that imports mujoco
-        # need not render with it.
-        if "mujoco" in sys.modules and "OpenGL" not in sys.modules:
-            with contextlib.suppress(InputError):
-                choose_backend()
-        return module
 
 
 def _bundled(split: str) -> list[str]:

@@ -19,9 +19,12 @@ import gymnasium
 from blockrl.envs.common.adapter import Calling, Env
 from blockrl.envs.common.errors import InputError
 from blockrl.envs.common.settings import EnvSettings
+from blockrl.envs.rendering.backend import awaiting_mujoco, offer_backend
 
 _ROBOTICS = "gymnasium_robotics"
-_INSTALL = "Run `pip install 'blockrl[robotics]'`, or `scripts/setup robotics` in a clone."
+_EXTRAS = {_ROBOTICS: "robotics"}
+"""By the module that each installs."""
+_INSTALL = "Run `pip install 'blockrl[{0}]'`, or `scripts/setup {0}` in a clone."
 _OURS = ("blockrl", "__main__")
 _searched: set[Path] = set()
 """The folders that specs have put on `sys.path`."""
@@ -38,10 +41,7 @@ def load_extra(reference: str, extra: str) -> Any:
     try:
         return load(reference)
     except ImportError as error:
-        raise InputError(
-            f"This needs an extra ({error}). Run `pip install 'blockrl[{extra}]'`, or "
-            f"`scripts/setup {extra}` in a clone."
-        ) from None
+        raise InputError(f"This needs an extra ({error}). {_INSTALL.format(extra)}") from None
 
 
 def find_module(name: str, folder: Path) -> Path | None:
@@ -65,8 +65,8 @@ def import_module(name: str, folder: Path | None, section: str, key: str = "name
     except ModuleNotFoundError as error:
         if not f"{name}.".startswith(f"{error.name}."):
             raise
-        if error.name == _ROBOTICS:
-            raise InputError(f"env.name: {name} needs an extra. {_INSTALL}") from None
+        if extra := _EXTRAS.get(str(error.name)):
+            raise InputError(f"env.name: {name} needs an extra. {_INSTALL.format(extra)}") from None
         raise InputError(
             f"{section}.{key}: there is no module {name!r}. Put it beside the spec or in "
             f"the current folder, set {section}.module_dir, or install it."
@@ -119,6 +119,14 @@ def _file_of(module: ModuleType | None) -> Path | None:
 def _installed(module: ModuleType) -> bool:
     places = [sysconfig.get_path("stdlib"), site.getusersitepackages(), *site.getsitepackages()]
     return (file := _file_of(module)) is None or any(map(file.is_relative_to, places))
+
+
+def installed_package(env: Env) -> str | None:
+    """Return the package that an environment comes from, if that is not the user's to edit."""
+    name = type(env.unwrapped).__module__
+    file, package = _file_of(sys.modules.get(name)), name.partition(".")[0]
+    installed = file and {"site-packages", "dist-packages"} & set(file.parts)
+    return package if installed and package not in _OURS else None
 
 
 def _same_text(file: Path, module: ModuleType) -> bool:
@@ -181,9 +189,12 @@ class UserEnvSettings(EnvSettings):
         return self._made(self.name, {**self.kwargs, **(extra or {})}, "name")
 
     @Calling("__init__")
+    @awaiting_mujoco()
     def _made(self, reference: str, kwargs: dict[str, Any], key: str) -> Env:
         module_name, _, name = reference.rpartition(":")
         module = self._import(module_name, key) if module_name else None
+        if "mujoco" in sys.modules:
+            offer_backend()
         if callable(factory := getattr(module, name, None)):
             env = factory(**kwargs)
             if not isinstance(env, gymnasium.Env):
@@ -205,7 +216,7 @@ class UserEnvSettings(EnvSettings):
                 raise InputError(
                     f"env.name: Gymnasium-Robotics fails an assertion in making {name}, as its "
                     f"version 1.4.2 does on mujoco 3.12 and later. This is mujoco "
-                    f"{version('mujoco')}. {_INSTALL}"
+                    f"{version('mujoco')}. {_INSTALL.format('robotics')}"
                 ) from error
             raise
 

@@ -1,10 +1,13 @@
 """Choose how MuJoCo renders without a display, on the machine that does the rendering."""
 
+import contextlib
 import functools
 import importlib
 import os
 import subprocess
 import sys
+from collections.abc import Iterator
+from typing import Any
 
 from blockrl.envs.common.errors import InputError
 
@@ -45,13 +48,53 @@ def choose_backend() -> str:
     )
 
 
+def offer_backend() -> None:
+    """Choose a backend for an environment that has MuJoCo, and may or may not render with it."""
+    on_screen = "OpenGL" in sys.modules and "DISPLAY" in os.environ  # It has made its own choice.
+    if not on_screen:
+        with contextlib.suppress(InputError):
+            choose_backend()
+
+
+@contextlib.contextmanager
+def awaiting_mujoco() -> Iterator[None]:
+    """Offer a backend just before anything in this block imports MuJoCo."""
+    sys.meta_path.insert(0, watcher := _ImportWatcher())
+    try:
+        yield
+    finally:
+        sys.meta_path.remove(watcher)
+
+
+class _ImportWatcher:
+    def find_spec(self, name: str, *_: object, **__: object) -> None:
+        if name == "mujoco":
+            offer_backend()
+
+
 def _select(backend: str) -> None:
     os.environ.update(_variables(backend))
+    if backend not in _HEADLESS:
+        return
+    # PyOpenGL binds to a platform on import. Whoever imported it too early keeps that copy.
+    bound = getattr(sys.modules.get("OpenGL.platform"), "PLATFORM", None)
+    if bound and backend not in type(bound).__name__.lower():
+        _forget_opengl()
     # mujoco reads MUJOCO_GL once, on import. If that was too early, its modules hold GLFW.
-    holders = [sys.modules[name] for name in _CONTEXT_HOLDERS if name in sys.modules]
-    if holders and backend in _HEADLESS:
-        for holder in holders:
-            vars(holder)["GLContext"] = importlib.import_module(f"mujoco.{backend}").GLContext
+    for holder in [sys.modules[name] for name in _CONTEXT_HOLDERS if name in sys.modules]:
+        vars(holder)["GLContext"] = importlib.import_module(f"mujoco.{backend}").GLContext
+    # So does dm_control, which RLlib imports if it is installed.
+    if (control := sys.modules.get("dm_control._render")) and backend != control.BACKEND:
+        importlib.reload(control)
+
+
+def _forget_opengl() -> None:
+    for name in [name for name in sys.modules if name.partition(".")[0] == "OpenGL"]:
+        del sys.modules[name]
+    hooks: list[Any]
+    for hooks in (sys.meta_path, sys.path_hooks):  # PyOpenGL 4 adds to both.
+        hooks[:] = [at for at in hooks if not getattr(at, "__module__", "").startswith("OpenGL")]
+    sys.path_importer_cache.clear()
 
 
 def _setting(name: str) -> str:

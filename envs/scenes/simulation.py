@@ -1,5 +1,7 @@
 """The MuJoCo model and data inside an environment, and poses of them."""
 
+import contextlib
+import itertools
 import operator
 from collections import deque
 from collections.abc import Iterator
@@ -34,15 +36,15 @@ class Simulation:
     """An environment's own model and data. They are looked up at each use: some are replaced."""
 
     def __init__(self, env: gymnasium.Env[Any, Any], model: str, data: str) -> None:
-        self._env, self._owner = env, env.unwrapped
+        self._env = env
         self._scratch: mujoco.MjData | None = None
         self._model, self._data = operator.attrgetter(model), operator.attrgetter(data)
 
     @classmethod
     def find(cls, env: gymnasium.Env[Any, Any]) -> Self | None:
-        """Return the simulation, if the environment or a part of it holds one."""
+        """Return the simulation, if the environment, a part of it or a wrapper holds one."""
         found: dict[type, str] = {}
-        for path, value in _attributes(env.unwrapped):
+        for path, value in itertools.chain(_attributes(env.unwrapped, "unwrapped."), _offered(env)):
             found.setdefault(type(value), path)
             if mujoco.MjModel in found and mujoco.MjData in found:
                 return cls(env, found[mujoco.MjModel], found[mujoco.MjData])
@@ -51,12 +53,12 @@ class Simulation:
     @property
     def model(self) -> mujoco.MjModel:
         """The model, which the environment may change at a reset."""
-        return self._model(self._owner)
+        return self._model(self._env)
 
     @property
     def data(self) -> mujoco.MjData:
         """The state."""
-        return self._data(self._owner)
+        return self._data(self._env)
 
     def pose(self) -> Pose:
         """Return the current pose."""
@@ -75,20 +77,29 @@ class Simulation:
         if self.data.warning.number[_UNSTABLE].any() or not np.isfinite(self.data.qpos).all():
             raise InputError(
                 "env: the simulation is unstable, so MuJoCo reset it in the middle of an episode. "
-                'In the model, set <option integrator="implicitfast">, or lower the timestep or '
-                "the actuators' gains."
+                'In the model\'s file or from a wrapper, set its integrator to "implicitfast", or '
+                "lower its timestep or its actuators' gains."
             )
         return result
 
 
-def _attributes(owner: object) -> Iterator[tuple[str, Any]]:
+def _offered(layer: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """Yield each wrapper's `model` and `data`, which may be properties."""
+    for name in ("model", "data"):
+        with contextlib.suppress(AttributeError, ValueError):
+            yield prefix + name, getattr(layer, name)
+    if isinstance(layer, gymnasium.Wrapper):
+        yield from _offered(layer.env, f"{prefix}env.")
+
+
+def _attributes(owner: object, root: str) -> Iterator[tuple[str, Any]]:
     """Yield dotted attributes, the shallowest first, and among those `model` and `data`."""
     queue = deque([("", owner)])
     while queue:
         prefix, holder = queue.popleft()
         values = getattr(holder, "__dict__", {})
         for name in sorted(values, key=lambda name: name.lstrip("_") not in ("model", "data")):
-            yield prefix + name, values[name]
+            yield root + prefix + name, values[name]
             if prefix.count(".") + 1 < _DEEPEST and not isinstance(values[name], type):
                 queue.append((f"{prefix}{name}.", values[name]))
 

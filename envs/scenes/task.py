@@ -52,7 +52,7 @@ class SceneTask(GymnasiumGoalTask):
             if (simulation := Simulation.find(env)) is None:
                 raise InputError(
                     f"env.scene: {self._own.name} holds no mujoco.MjModel and mujoco.MjData. Keep "
-                    "them as its attributes `model` and `data`."
+                    "them as the attributes `model` and `data`, of it or of a wrapper."
                 )
             wrapped = SceneEnv(env, simulation, self._own, self._worked_out)
             stack.pop_all()

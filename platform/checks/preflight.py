@@ -1,6 +1,7 @@
 """The quick checks that `train`, `sweep` and `check` all run before any work is spent."""
 
 import itertools
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
@@ -8,7 +9,7 @@ from blockrl.algorithms.core.problem import Problem
 from blockrl.envs.common import probes
 from blockrl.envs.common.errors import InputError
 from blockrl.envs.common.findings import SEEDING, Finding
-from blockrl.envs.common.loading import UserEnvSettings, load
+from blockrl.envs.common.loading import UserEnvSettings, installed_package, load
 from blockrl.envs.common.settings import EnvSettings
 from blockrl.envs.datasets.audit import audit as audit_logs
 from blockrl.envs.datasets.logs import Logs, require_unchanged
@@ -20,6 +21,7 @@ from blockrl.platform.trackers.feeds import require_extras
 _NEEDS = {"eta", "image_size"}
 """The settings of a method that an audit holds the environment to."""
 _AUDITED = {*_NEEDS, "data"}
+_SETTING = re.compile(r"\b(env|algo)\.\w")
 
 
 def check_inputs(spec: Spec) -> None:
@@ -44,13 +46,13 @@ def _refuse_namesakes(problem: Problem) -> None:
 
 def inspect(problem: Problem) -> tuple[EnvSettings, list[Finding]]:
     """Play a few episodes, and return the `env` section as it will work, and the findings."""
-    env, findings, wrapper = problem.env, [], None
+    env, findings, wrapper, package = problem.env, [], None, None
     if data := getattr(problem.algo, "data", None):  # An environment then only scores.
         with env.opened() as task:
             return env, [*task.task_spec.findings, *audit_logs(Logs(data, task.task_spec))]
     if isinstance(env, UserEnvSettings) and not env.one_robot:
         with env.make_first() as first:
-            wrapper = probes.remembering_wrapper(first)
+            wrapper, package = probes.remembering_wrapper(first), installed_package(first)
             if not getattr(env, "scene", False):  # A scene's time limit is env.horizon.
                 findings.append(probes.time_limit(first, env.horizon))
             if env.instances != 1 and (shared_state := probes.shared_state(first, env.make_first)):
@@ -65,17 +67,35 @@ def inspect(problem: Problem) -> tuple[EnvSettings, list[Finding]]:
         findings += load(f"blockrl.envs.{env.kind}.audit:audit")(task, **needs)
         if not any(found and found.level == "error" for found in findings):
             problem.algo.check_task(task.task_spec)
-    blame = (
-        f"The wrapper {wrapper} carries state from one episode to the next, which no policy or "
-        "checkpoint keeps. Remove it, or freeze that state."
-    )
-    return env, [
-        replace(found, remedy=blame, hinders=True)
-        if wrapper and found.remedy.startswith(SEEDING)
-        else found
-        for found in findings
-        if found
-    ]
+    return env, [_within_reach(found, wrapper, package) for found in findings if found]
+
+
+def _within_reach(found: Finding, wrapper: str | None, package: str | None) -> Finding:
+    """Return it with a remedy that the user can apply.
+
+    Args:
+        found: As if the environment's code were the user's own.
+        wrapper: One under which episodes repeat, and above which they do not.
+        package: The installed one that the environment comes from.
+    """
+    unseeded = found.remedy.startswith(SEEDING)
+    if wrapper and unseeded:
+        remedy = (
+            f"The wrapper {wrapper} carries state from one episode to the next, which no policy or "
+            "checkpoint keeps. Remove it, or freeze that state."
+        )
+        return replace(found, remedy=remedy, hinders=True)
+    if package and unseeded:
+        remedy = f"The cause lies in {package}, or in a wrapper around it."
+        anyway = " To train all the same, set env.audit=false." * (found.level == "error")
+        return replace(found, remedy=remedy + anyway)
+    if package and found.level != "ok" and found.remedy and not _SETTING.search(found.remedy):
+        remedy = (
+            f"{found.remedy} Leave {package} as it is: change it with a gymnasium.Wrapper, and "
+            "give env.name a function that returns the wrapped environment."
+        )
+        return replace(found, remedy=remedy)
+    return found
 
 
 def admit(specs: Sequence[Spec], say: Callable[[str], None]) -> list[tuple[Spec, list[Finding]]]:

@@ -4,6 +4,7 @@ import errno
 import json
 import sys
 import traceback
+import warnings
 from collections.abc import Iterator
 from contextlib import ExitStack, redirect_stdout
 from dataclasses import replace
@@ -298,6 +299,8 @@ def list_(name: Annotated[str | None, typer.Argument(metavar="[NAME]")] = None) 
 
 def main(arguments: list[str] | None = None) -> None:
     """Run a command. Exit with 0 when done, 2 for bad input and 1 for a failed run."""
+    # RLlib imports dm_control if it is installed, which then looks for a display.
+    warnings.filterwarnings("ignore", ".*DISPLAY", module="glfw")
     command = typer.main.get_command(app)
     try:
         with keeping(), terminal() as display:

@@ -1,6 +1,7 @@
 import os
 import subprocess
 import sys
+from importlib.util import find_spec
 
 import pytest
 
@@ -75,3 +76,27 @@ print(gymnasium.make("blockrl/SawyerReach-v0").reset(seed=0)[0]["observation"][0
     )
 
     assert (child.stdout, child.stderr, child.returncode) == ("[  0 255 255]\n", "", 0)
+
+
+@pytest.mark.parametrize(
+    ("first", "name"),
+    [
+        ("pass", "Reacher-v5"),
+        ("import mujoco, OpenGL.GL", "Reacher-v5"),
+        ("import dm_control.suite", "shimmy:dm_control/reacher-easy-v0"),
+    ],
+)
+def test_an_environment_renders_whoever_imports_mujoco_first(first, name):
+    if "dm_control" in first and not (find_spec("dm_control") and find_spec("shimmy")):
+        pytest.skip("needs the dm-control extra")
+    script = f"""
+{first}
+from blockrl.envs.common.loading import UserEnvSettings
+with UserEnvSettings(name={name!r}, horizon=1).make({{"render_mode": "rgb_array"}}) as env:
+    env.reset(seed=0)
+    print(env.render().std() > 10)
+"""
+    bare = {key: value for key, value in unchosen().items() if key != "DISPLAY"}
+    child = subprocess.run([sys.executable, "-c", script], env=bare, capture_output=True, text=True)
+
+    assert child.stdout == "True\n", child.stderr
