@@ -15,8 +15,9 @@ from blockrl.envs.goal.robot.wrapper import RobotTask
 from blockrl.envs.goal.scaling import image_sides
 from blockrl.envs.goal.task import GymnasiumGoalTask
 from blockrl.envs.goal.user_settings import UserDomains
+from blockrl.envs.rendered.completion import inspect
+from blockrl.envs.rendered.task import RenderedTask
 from blockrl.envs.rendering.backend import choose_backend
-from blockrl.envs.scenes.completion import inspect
 from blockrl.envs.scenes.settings import SceneSettings
 from blockrl.envs.scenes.views.domains import DOMAINS, appearance_of
 
@@ -26,7 +27,7 @@ _completed: dict[str, Any] = {}
 
 
 class UserGoalSettings(SceneSettings):
-    """Your own goal environment: one that observes images, or a MuJoCo scene to photograph."""
+    """Your own goal environment: one that observes images, a MuJoCo scene, or any that renders."""
 
     @model_validator(mode="after")
     def _suits_its_kind(self) -> Self:
@@ -36,6 +37,13 @@ class UserGoalSettings(SceneSettings):
                 "env.goal_images is for one robot with a camera of its own. Set env.instances=1, "
                 "and give one training domain."
             )
+        if self.scene == "rendered":
+            for key in ("view", "body", "hide", "cameras"):
+                if getattr(self, key):
+                    raise InputError(
+                        f"env.{key} is for a MuJoCo scene that blockrl photographs, and "
+                        f"{self.name} draws itself. Leave it out, or set env.scene=true."
+                    )
         if self.scene:
             for entry in entries:
                 appearance_of(entry)
@@ -75,19 +83,22 @@ class UserGoalSettings(SceneSettings):
 
         A run stores the camera, so that its policy is never scored through another.
         """
-        framed = self.view is not None and self.view.is_complete()
+        framed = self.scene == "rendered" or (self.view is not None and self.view.is_complete())
         if self.scene is False or (self.scene and framed and "horizon" in self.model_fields_set):
             return self
         given = self.model_dump(exclude_unset=True)
         if (key := repr((given, folder))) not in _completed:
-            settings = validate(type(self), {**given, **inspect(self), **_set(given)}, "env")
+            found = inspect(self)
+            kept = _set({name: given[name] for name in given if name != "kwargs"})
+            settings = validate(type(self), given | found | kept, "env")
             if settings.scene:
+                settings = settings.anchored(folder)
+                settings = settings.model_copy(update={"horizon": settings.horizon})
+            if settings.scene is True:
                 from blockrl.envs.scenes.task import SceneTask
 
-                settings = settings.anchored(folder)
                 with contextlib.closing(SceneTask(settings)) as task:
-                    view = task.scene.view
-                settings = settings.model_copy(update={"view": view, "horizon": settings.horizon})
+                    settings = settings.model_copy(update={"view": task.scene.view})
             _completed[key] = settings
         completed: Self = _completed[key]
         return completed
@@ -103,12 +114,14 @@ class UserGoalSettings(SceneSettings):
 
     def check_machine(self) -> None:
         """Raise `InputError` if this is a scene, and MuJoCo cannot render here."""
-        if self.scene:
+        if self.scene is True:
             choose_backend()
 
     def build(self) -> GymnasiumGoalTask:
         """Return the task. Environments are made when they are first needed."""
         settings = self.completed(Path.cwd())
+        if settings.scene == "rendered":
+            return RenderedTask(settings)
         if settings.scene:
             from blockrl.envs.scenes.task import SceneTask
 

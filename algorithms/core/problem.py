@@ -92,6 +92,8 @@ def resolve_problem(
     env_settings = env_settings.anchored(folder).seeded(seed)
     if complete:
         env_settings = env_settings.completed(folder)
+        if algo.get("data") is None:  # Logs say for themselves what their actions are.
+            env_settings = env_settings.probed()
         if preset == "smoke" and env_class.kind != "discrete" and env.get("horizon") is None:
             horizon = min(env_settings.model_dump()["horizon"], _SMOKE_HORIZON)
             env_settings = env_settings.model_copy(update={"horizon": horizon})

@@ -86,9 +86,8 @@ class StateCollector(Collector[StateSettings, StateGoalTask]):
     def evaluate(
         self, policy: StatePolicy, rng: np.random.Generator, seeds: list[int], manner: Manner | None
     ) -> Arrays:
-        """Return the final distances and successes. With no manner, nothing is done."""
-        rollout = self._play(policy, rng, seeds, manner)
-        return {"distances": rollout.distances[:, -1], "successes": rollout.successes}
+        """Return how the episodes end. With no manner, nothing is done."""
+        return self._play(policy, rng, seeds, manner).outcome()
 
     def batch(self, rollout: Rollout, rng: np.random.Generator) -> Arrays:
         """Return what the learner gets of these episodes."""

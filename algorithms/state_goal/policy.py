@@ -106,7 +106,8 @@ class StatePolicy(Policy):
         noise = torch.tensor(rng.standard_normal(shape, np.float32), device=device) if rng else None
         actions, memory = self.step(*self.split(torch.tensor(vectors).to(device)), memory, noise)
         bounds = self.description["action_low"], self.description["action_high"]
-        return torch.from_numpy(scale_actions(actions.cpu().numpy(), *bounds)), memory
+        scaled = scale_actions(actions.cpu().numpy(), *bounds)
+        return torch.from_numpy(self.layout.own_actions(scaled, vectors)), memory
 
     def graph(self) -> Graph:
         """Return `act` on batches of the environment's own arrays, as float32."""
@@ -136,4 +137,6 @@ class _Deployed(nn.Module):
         memory = dict(zip(policy.blank_memory(1), inputs[count:], strict=True))
         actions, memory = policy.step(*policy.split(vectors), memory)
         scaled: Tensor = self.bounds(actions)
+        if at := policy.layout.positions:
+            scaled = (vectors[:, at.columns] + scaled).clamp(*map(torch.tensor, (at.low, at.high)))
         return (scaled, *memory.values()) if memory else scaled

@@ -39,6 +39,9 @@ def _score(evaluator: GoalEvaluator, episodes: int) -> Score:
     if not np.isnan([found["successes"], still["successes"]]).all():
         score["success"] = success_rate(found["successes"], still["successes"])
         score["do_nothing_success"] = float(np.nan_to_num(still["successes"]).mean())
+    if not np.isnan(found["benchmark_scores"]).any():
+        score["benchmark"] = float(found["benchmark_scores"].mean())
+        score["do_nothing_benchmark"] = float(still["benchmark_scores"].mean())
     return score
 
 

@@ -77,6 +77,14 @@ def own_time_limit(env: Env) -> int | None:
     return None
 
 
+def set_time_limit(env: Env, steps: int) -> None:
+    """Make every `TimeLimit` cut its episodes after so many steps."""
+    while isinstance(env, gymnasium.Wrapper):
+        if isinstance(env, gymnasium.wrappers.TimeLimit):
+            env._max_episode_steps = steps
+        env = env.env
+
+
 def close_all(envs: Iterable[Env]) -> None:
     """Close each, the last first, even if one raises."""
     with ExitStack() as stack:

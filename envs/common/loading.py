@@ -18,11 +18,18 @@ import gymnasium
 
 from blockrl.envs.common.adapter import Calling, Env
 from blockrl.envs.common.errors import InputError
+from blockrl.envs.common.lanes import Lane, offered_lane
 from blockrl.envs.common.settings import EnvSettings
 from blockrl.envs.rendering.backend import awaiting_mujoco, offer_backend
 
 _ROBOTICS = "gymnasium_robotics"
-_EXTRAS = {_ROBOTICS: "robotics"}
+_EXTRAS = {
+    _ROBOTICS: "robotics",
+    "panda_gym": "panda",
+    "ogbench": "ogbench",
+    "gym_pusht": "pusht",
+    "shimmy": "dm-control",
+}
 """By the module that each installs."""
 _INSTALL = "Run `pip install 'blockrl[{0}]'`, or `scripts/setup {0}` in a clone."
 _OURS = ("blockrl", "__main__")
@@ -191,25 +198,31 @@ class UserEnvSettings(EnvSettings):
     @Calling("__init__")
     @awaiting_mujoco()
     def _made(self, reference: str, kwargs: dict[str, Any], key: str) -> Env:
+        if lane := offered_lane():
+            return lane
         module_name, _, name = reference.rpartition(":")
         module = self._import(module_name, key) if module_name else None
         if "mujoco" in sys.modules:
             offer_backend()
         if callable(factory := getattr(module, name, None)):
             env = factory(**kwargs)
+            if isinstance(env, gymnasium.vector.VectorEnv):
+                return Lane.first(env)
             if not isinstance(env, gymnasium.Env):
                 raise InputError(
                     f"env.{key}: {reference} returned a {type(env).__name__}. "
-                    "It must return a gymnasium.Env; old Gym's gym.Env is another class."
+                    "It must return a gymnasium.Env or a VectorEnv. Old Gym's are other classes."
                 )
             return env
         try:
-            gymnasium.spec(name)
+            vector_only = gymnasium.spec(name).entry_point is None
         except gymnasium.error.Error as error:
             raise InputError(
                 f"env.{key}: {reference!r} is neither a callable nor a Gymnasium id. {error}"
             ) from None
         try:
+            if vector_only or "num_envs" in kwargs:
+                return Lane.first(gymnasium.make_vec(name, **kwargs))
             return gymnasium.make(name, **kwargs)
         except AssertionError as error:
             if module_name == _ROBOTICS and not str(error):

@@ -82,17 +82,18 @@ def _episode(env: Env, seed: int, steps: int) -> Iterator[tuple[Any, bool]]:
     """Yield each observation's numbers with its reward, and whether it was `truncated`."""
     actions = copy.deepcopy(env.action_space)
     actions.seed(seed)
-    yield _numbers(adapter.reset(env, seed=seed)[0]), False
+    yield numbers(adapter.reset(env, seed=seed)[0]), False
     for _ in range(steps):
         observation, reward, terminated, truncated, _ = adapter.step(env, actions.sample())
-        yield _numbers((observation, reward)), truncated
+        yield numbers((observation, reward)), truncated
         if terminated or truncated:
             return
 
 
-def _numbers(value: Any) -> Any:
+def numbers(value: Any) -> Any:
+    """Return all the numbers in an observation, as one new vector."""
     if isinstance(value, Mapping | tuple):
         parts = value.values() if isinstance(value, Mapping) else value
-        return np.concatenate([np.zeros(0, np.float32), *map(_numbers, parts)])
+        return np.concatenate([np.zeros(0, np.float32), *map(numbers, parts)])
     array = np.ravel(value)
     return array.astype(np.float32) if array.dtype.kind in "biuf" else np.zeros(0, np.float32)

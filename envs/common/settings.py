@@ -81,6 +81,10 @@ class EnvSettings(Settings):
         """Return a copy with whatever only the environment can say filled in. This may open it."""
         return self
 
+    def probed(self) -> Self:
+        """Return a copy that says whether actions are positions. This may play a few episodes."""
+        return self
+
     def seeded(self, seed: int) -> Self:
         """Return a copy in which whatever follows the run's seed is filled in."""
         return self

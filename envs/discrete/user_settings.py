@@ -12,9 +12,10 @@ from typing import Any, ClassVar, Literal, Self
 import gymnasium
 from pydantic import Field, PositiveInt, field_validator, model_validator
 
+from blockrl.envs.benchmarks.packages import OwnGenerator
 from blockrl.envs.common.adapter import Env, own_time_limit
 from blockrl.envs.common.errors import InputError
-from blockrl.envs.common.loading import UserEnvSettings, load
+from blockrl.envs.common.loading import UserEnvSettings, installed_package, load
 from blockrl.envs.common.settings import Kind
 from blockrl.envs.discrete.contract import Simulator
 from blockrl.envs.discrete.settings import Eta
@@ -115,6 +116,8 @@ class UserTargetSettings(UserEnvSettings):
         if not self.simulator and _is_gridworld(env):
             listed = self.simulator is None
             env = (self._gridworld().target if listed else load(f"{_GRIDWORLDS}:in_pixels"))(env)
+        elif self.simulator is False and installed_package(env):
+            env = OwnGenerator(env)
         return Slippery(env, self.eta) if self.eta else env
 
     def build(self) -> GymnasiumTarget:

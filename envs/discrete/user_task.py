@@ -10,7 +10,7 @@ import gymnasium
 import numpy as np
 from numpy.typing import NDArray
 
-from blockrl.envs.common import adapter
+from blockrl.envs.common import adapter, lanes
 from blockrl.envs.common.adapter import Env
 from blockrl.envs.common.errors import InputError
 from blockrl.envs.discrete.contract import DiscreteTaskSpec, Episodes, Indices, Outcome, Simulator
@@ -64,7 +64,7 @@ class GymnasiumTarget:
 
     def _pool(self, count: int) -> list[Env]:
         while len(self._envs) < count:
-            env = self._make()
+            env = (self._envs and lanes.next_lane(self._envs[-1], self._make)) or self._make()
             if any(env.unwrapped is other.unwrapped for other in self._envs):
                 raise InputError(
                     "env.name gave the same environment twice, but episodes run side by side. "
@@ -89,6 +89,8 @@ class Slippery(gymnasium.Wrapper[Any, Any, Any, Any]):
     """Replaces a share `eta` of the actions by uniform ones."""
 
     def __init__(self, env: Env, eta: float) -> None:
+        if isinstance(env.unwrapped, lanes.Lane):
+            raise InputError("env.eta: a VectorEnv's actions cannot be replaced. Leave it out.")
         super().__init__(env)
         self._eta, self._rng = eta, np.random.default_rng()
 
@@ -122,6 +124,7 @@ class _GymnasiumEpisodes:
         self._terminated = np.zeros(len(envs), dtype=bool)
         self._truncated = np.zeros(len(envs), dtype=bool)
         self.observations = np.empty((len(envs), *preprocessor.shape), dtype=preprocessor.dtype)
+        lanes.reset_together(envs, seeds)
         for row, (env, seed) in enumerate(zip(envs, seeds, strict=True)):
             observation, _ = adapter.reset(env, seed=seed)
             self.observations[row] = self._shrink(observation)
@@ -129,7 +132,10 @@ class _GymnasiumEpisodes:
     def step(self, actions: Indices) -> Outcome:
         observations, rewards = self.observations.copy(), np.zeros(len(self._envs))
         terminated, truncated = self._terminated.copy(), self._truncated.copy()
-        for row in np.flatnonzero(~(terminated | truncated)):
+        running = np.flatnonzero(~(terminated | truncated))
+        envs = (self._envs[row] for row in running)
+        lanes.step_together(envs, actions[running] + self._first_action)
+        for row in running:
             result = adapter.step(self._envs[row], int(actions[row]) + self._first_action)
             observation, reward, terminated[row], truncated[row], _ = result
             observations[row], rewards[row] = self._shrink(observation), _finite(reward)

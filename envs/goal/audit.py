@@ -25,11 +25,16 @@ _TOLERABLE = 0.1
 
 
 @runtime_checkable
-class Photographed(Protocol):
-    """A task whose pictures blockrl takes itself."""
+class Arranged(Protocol):
+    """A task whose domains and goal images blockrl makes."""
 
     def choices(self) -> Finding:
         """Return what was chosen for the user."""
+
+
+@runtime_checkable
+class Photographed(Protocol):
+    """A task whose pictures blockrl takes itself."""
 
     def subject_pixels(self) -> float:
         """Return the pixels that the subject usually covers in a goal image."""
@@ -51,7 +56,7 @@ def audit(task: GoalTask) -> list[Finding]:
         text, _, remedy = str(error).partition(". ")
         return [Finding("error", f"{text}.", remedy)]
     first = replays[names[0]]
-    findings = [task.choices()] if isinstance(task, Photographed) else []
+    findings = [task.choices()] if isinstance(task, Arranged) else []
     findings += [_spaces(task_spec), *task_spec.findings, _response(first, task_spec.layout)]
     if findings[-1].level == "error":  # The other checks need images that show something.
         return findings
@@ -138,7 +143,7 @@ def _response(replay: Rollout, layout: ObservationLayout, seeded: bool = True) -
         return Finding(
             "warning",
             f"{EPISODES} seeds all give one goal image.",
-            "Draw a goal in reset(), and return its picture as desired_goal.",
+            "If the task has several, draw one in reset(), and return its picture as desired_goal.",
         )
     return Finding("ok", "Actions change the image, and goals differ between seeds.")
 

@@ -24,6 +24,7 @@ class GoalTaskSpec:
     horizon: int
     action_low: tuple[float, ...]
     action_high: tuple[float, ...]
+    """Where actions are positions, these bound a step: see `layout.own_actions`."""
     layout: ObservationLayout
     domains: dict[Split, tuple[str, ...]]
     """Names alone, such as `train/0`."""
@@ -35,6 +36,8 @@ class GoalTaskSpec:
     """There is one instance in one training domain, whose starts need not follow a seed."""
     goals_from_play: bool = False
     """Its goals are frames of earlier episodes, so some must be played before any is scored."""
+    own_domain: str | None = None
+    """The one in which the environment looks as it comes."""
 
     def still(self) -> NDArray[np.float32]:
         """Return the action that is nearest to zero, in [-1, 1]."""
@@ -42,7 +45,9 @@ class GoalTaskSpec:
 
     def spaces(self) -> tuple[Dict, Box]:
         """Return the environment's own observation and action spaces, less what is dropped."""
-        low, high = np.array([self.action_low, self.action_high], np.float32)
+        own = self.layout.positions
+        bounds = (own.low, own.high) if own else (self.action_low, self.action_high)
+        low, high = np.array(bounds, np.float32)
         return self.layout.space(), Box(low, high)
 
 
@@ -60,6 +65,8 @@ class Truth:
     """`info["is_success"]` or `info["success"]`, where the environment gives one."""
     terminated: NDArray[np.bool_] | bool = False
     truncated: NDArray[np.bool_] | bool = False
+    benchmark_score: NDArray[np.float64] | None = None
+    """`info["benchmark_score"]`: the episode's score so far, in the environment's own terms."""
 
 
 class GoalEpisodes(Protocol):

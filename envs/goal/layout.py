@@ -12,11 +12,11 @@ from typing import Any, Self
 import numpy as np
 from gymnasium.spaces import Box, Dict
 from numpy.typing import NDArray
-from pydantic import Field
+from pydantic import Field, model_serializer
 
 from blockrl.envs.common.errors import InputError
 from blockrl.envs.common.settings import Settings
-from blockrl.envs.goal.scaling import Frames, as_rgb, image_axes, resize
+from blockrl.envs.goal.scaling import Frames, as_rgb, image_axes, inner_bounds, resize
 
 DEFAULT_SIZE = 48
 Vectors = NDArray[np.float32]
@@ -93,6 +93,21 @@ class Camera(Settings):
     goal: Entry | None
 
 
+class Positions(Settings):
+    """Actions that are positions. A learner takes steps from the current one instead."""
+
+    start: int = Field(ge=0)
+    """Where the current position begins, in the joined vectors."""
+    low: tuple[float, ...]
+    """The environment's own bounds."""
+    high: tuple[float, ...]
+
+    @property
+    def columns(self) -> slice:
+        """The current position's."""
+        return slice(self.start, self.start + len(self.low))
+
+
 class ObservationLayout(Settings):
     """What an observation holds. Environments, learners and stored policies all follow it."""
 
@@ -101,6 +116,11 @@ class ObservationLayout(Settings):
     """Steps that the policy sees at once."""
     cameras: tuple[Camera, ...] = Field(min_length=1)
     proprio: tuple[Entry, ...] = ()
+    positions: Positions | None = None
+
+    @model_serializer(mode="wrap")
+    def _without_none(self, dump: Any) -> Any:
+        return {key: value for key, value in dump(self).items() if value is not None}
 
     @classmethod
     def of_rgb(cls, shape: tuple[int, ...], size: int = DEFAULT_SIZE, frames: int = 1) -> Self:
@@ -140,6 +160,13 @@ class ObservationLayout(Settings):
         """Return an observation's vectors, joined."""
         vectors = [entry.vector(observation) for entry in self.proprio]
         return np.concatenate(vectors) if vectors else np.zeros(0, np.float32)
+
+    def own_actions(self, actions: Vectors, proprio: Vectors) -> Vectors:
+        """Return the environment's actions for a learner's, which lie within the task's bounds."""
+        if (positions := self.positions) is None:
+            return actions
+        bounds = inner_bounds(positions.low, positions.high)
+        return np.clip(proprio[..., positions.columns] + actions, *bounds)
 
     def observation(self, frame: Frames, proprio: Vectors, goal: Frames) -> dict[str, Any]:
         """Return an observation that reads as these. Its images are RGB bytes at `size`."""

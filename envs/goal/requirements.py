@@ -72,6 +72,12 @@ def read_distance(info: Mapping[str, Any]) -> float:
     return distance
 
 
+def own_verdict(info: Mapping[str, Any]) -> dict[str, Any]:
+    """Return what an `info` says of the environment's own goal."""
+    given = {key: info[key] for key in ("distance", "benchmark_score") if key in info}
+    return given | {"is_success": read_success(info)}
+
+
 def read_success(info: Mapping[str, Any]) -> bool | None:
     """Return whether the environment counts this step a success, if it says."""
     for key in ("is_success", "success"):

@@ -53,6 +53,8 @@ class Rollout:
     lengths: NDArray[np.int64]
     """The steps that each episode really took."""
     terminated: NDArray[np.bool_]
+    benchmark_scores: NDArray[np.float64] | None = None
+    """At the last step, where the environment gives them."""
 
     def padded(self, steps: int) -> "Rollout":
         """Return it with so many steps, by repeating the last values."""
@@ -65,6 +67,15 @@ class Rollout:
             if (column := getattr(self, name)) is not None
         }
         return replace(self, **columns)
+
+    def outcome(self) -> dict[str, NDArray[np.float64]]:
+        """Return how each episode ended. NaN stands for what the environment does not say."""
+        unknown = np.full(len(self.lengths), np.nan)
+        return {
+            "distances": self.distances[:, -1],
+            "successes": self.successes,
+            "benchmark_scores": unknown if self.benchmark_scores is None else self.benchmark_scores,
+        }
 
     @property
     def truths(self) -> NDArray[np.float64]:
@@ -155,4 +166,5 @@ def _play(episodes: GoalEpisodes, control: Controller, steps: int, kept: int) ->
         np.full(len(lengths), np.nan) if last.success is None else last.success.astype(np.float64),
         lengths,
         np.full(len(lengths), last.terminated),
+        last.benchmark_score,
     )

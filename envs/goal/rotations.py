@@ -22,6 +22,12 @@ def unit_quadruples(vectors: Vector) -> list[slice]:
     return [slice(at, at + 4) for at in starts]
 
 
+def distance_between(achieved: Vector, desired: Vector) -> float:
+    """Return how far two flat goals lie apart, with any quaternion's part in radians."""
+    quaternions = unit_quadruples(np.array([achieved, desired]))
+    return float(np.linalg.norm(gaps_between(achieved, desired, quaternions)))
+
+
 def gaps_between(achieved: Vector, desired: Vector, quaternions: list[slice]) -> Vector:
     """Return the difference, in which each quaternion's is the least rotation's angle."""
     gaps = achieved - desired

@@ -17,6 +17,9 @@ from blockrl.envs.goal.settings import GoalEnvSettings
 Space = gymnasium.Space[Any]
 Path = tuple[str, ...]
 
+STATE_KEYS = ("observation", "achieved_goal", "desired_goal")
+"""Vectors under these are hidden from a policy that sees images."""
+
 _GOAL_NAMES = ("desired_goal_{}", "goal_{}", "{}_goal")
 _ONE_ROBOT = " One robot needs no goal image: for that, set env.instances=1."
 _FORMS = {1: "grey", 3: "RGB", 4: "RGBA"}
@@ -41,6 +44,12 @@ def named_entries(space: Dict) -> dict[str, Entry]:
 def named_spaces(space: Dict) -> dict[str, Space]:
     """Return each array's space, likewise."""
     return {Entry(path=path, shape=()).name: leaf for path, leaf in _leaves(space)}
+
+
+def sensor_spaces(space: Space) -> dict[str, Box]:
+    """Return the further keys of a goal Dict, which `env.proprio` may name beside our images."""
+    parts = space.items() if isinstance(space, Dict) else ()
+    return {key: part for key, part in parts if key not in STATE_KEYS and isinstance(part, Box)}
 
 
 def with_goals(space: Dict, only: str | None = None) -> Dict:
@@ -69,7 +78,8 @@ def lay_out(space: Space, settings: GoalEnvSettings) -> tuple[ObservationLayout,
     if not isinstance(space, Dict) or not has_images(space):
         raise InputError(
             f"env: the observation space is {space}. Goal methods need Gymnasium's goal Dict, "
-            "with images as 'observation' and 'desired_goal', or a MuJoCo scene to photograph."
+            "with images as 'observation' and 'desired_goal', a MuJoCo scene to photograph, or a "
+            "render_mode of rgb_array. To draw goals from random play, set env.scene=rendered."
             + _ONE_ROBOT
             * has_images(space)
         )

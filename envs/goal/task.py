@@ -8,24 +8,28 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from blockrl.envs.common import adapter
+from blockrl.envs.common import adapter, lanes
 from blockrl.envs.common.adapter import Env
 from blockrl.envs.common.errors import InputError, suggest
 from blockrl.envs.common.findings import Finding
 from blockrl.envs.goal.contract import SPLITS, Frames, GoalTaskSpec, Split, Truth
 from blockrl.envs.goal.instances import MEMORY_BUDGET, InstancePool
 from blockrl.envs.goal.layout import ObservationLayout
+from blockrl.envs.goal.positions import MAX_STEP, with_positions
 from blockrl.envs.goal.requirements import check_actions, check_image, read_distance, read_success
 from blockrl.envs.goal.scaling import scale_actions
 from blockrl.envs.goal.settings import GoalEnvSettings
 from blockrl.envs.goal.spaces import lay_out
+
+_AS_IT_COMES: tuple[Any, ...] = ({}, "test/0")
+"""A domain's entries that change nothing: no arguments, or a scene's own scenery."""
 
 
 class _Episode:
     """One environment from its reset on. It is read at once: instances may share their arrays."""
 
     def __init__(self, env: Env, layout: ObservationLayout, **arguments: Any) -> None:
-        self._env, self._layout = env, layout
+        self.env, self._layout = env, layout
         self.terminated = self.truncated = False
         observation, info = adapter.reset(env, **arguments)
         for image in layout.images:
@@ -35,13 +39,12 @@ class _Episode:
         self.distance = read_distance(self.info) if "distance" in self.info else np.nan
 
     def step(self, action: NDArray[np.float32]) -> None:
-        if not (self.terminated or self.truncated):
-            observation, _, terminated, truncated, info = adapter.step(self._env, action)
-            for camera in self._layout.cameras:
-                check_image(observation, camera.image)
-            self._read(observation, info)
-            self.distance = read_distance(self.info)
-            self.terminated, self.truncated = bool(terminated), bool(truncated)
+        observation, _, terminated, truncated, info = adapter.step(self.env, action)
+        for camera in self._layout.cameras:
+            check_image(observation, camera.image)
+        self._read(observation, info)
+        self.distance = read_distance(self.info)
+        self.terminated, self.truncated = bool(terminated), bool(truncated)
 
     def _read(self, observation: Any, info: dict[str, Any]) -> None:
         self.frame = self._layout.read_frame(observation)
@@ -61,7 +64,11 @@ class GymnasiumEpisodes:
     def step(self, actions: NDArray[np.float32]) -> Frames:
         """Take actions in [-1, 1], [episodes, axes]. An episode that has ended stands still."""
         scaled = scale_actions(actions, self._task_spec.action_low, self._task_spec.action_high)
-        for episode, action in zip(self._episodes, scaled, strict=True):
+        own = self._task_spec.layout.own_actions(scaled, self.proprio)
+        pairs = zip(self._episodes, own, strict=True)
+        running = {at: action for at, action in pairs if not (at.terminated or at.truncated)}
+        lanes.step_together((episode.env for episode in running), running.values())
+        for episode, action in running.items():
             episode.step(action)
         self._gather()
         return self.frames
@@ -74,7 +81,8 @@ class GymnasiumEpisodes:
         success = None if set(flags) == {None} else np.array([bool(flag) for flag in flags])
         distances = np.array([episode.distance for episode in self._episodes])
         terminated, truncated = np.array([(e.terminated, e.truncated) for e in self._episodes]).T
-        return Truth(distances, state, achieved, desired, success, terminated, truncated)
+        scores = None if (own := self._column("benchmark_score")) is None else own[:, 0]
+        return Truth(distances, state, achieved, desired, success, terminated, truncated, scores)
 
     def _gather(self) -> None:
         self.frames = np.array([episode.frame for episode in self._episodes])
@@ -120,7 +128,7 @@ class GymnasiumGoalTask:
             for name, entry in zip(self._names[split], domains[split], strict=True)
         }
         groups = 1 if shared else len(self._entries)
-        self._pool = InstancePool(self._open, groups, settings.instances, budget)
+        self._pool = InstancePool(self._open, groups, settings.instances, budget, not shared)
 
     @functools.cached_property
     def task_spec(self) -> GoalTaskSpec:
@@ -170,8 +178,17 @@ class GymnasiumGoalTask:
         actions = check_actions(env.action_space)
         layout, findings = self._lay_out(env)
         low, high = tuple(actions.low.tolist()), tuple(actions.high.tolist())
+        if reading := getattr(self._settings, "positions", None):
+            layout = with_positions(layout, reading, actions)
+            share = getattr(self._settings, "max_step", None) or MAX_STEP
+            high = tuple(share * (most - least) for least, most in zip(low, high, strict=True))
+            low = tuple(-step for step in high)
+            text = f"Actions are positions. The learner steps from {reading}, by up to {share:.0%} "
+            findings.append(Finding("ok", f"{text}of their range.", "env.max_step sets that."))
         horizon, alone = self._settings.horizon, self._settings.one_robot
-        return GoalTaskSpec(horizon, low, high, layout, self._names, (*findings,), one_robot=alone)
+        own = next((name for name, entry in self._entries.items() if entry in _AS_IT_COMES), None)
+        facts = horizon, low, high, layout, self._names, (*findings,)
+        return GoalTaskSpec(*facts, one_robot=alone, own_domain=own)
 
     def _lay_out(self, env: Env) -> tuple[ObservationLayout, list[Finding]]:
         return lay_out(env.observation_space, self._settings)

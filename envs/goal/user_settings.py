@@ -1,19 +1,25 @@
 """The keys of `env` that every goal environment of a user's has."""
 
+import contextlib
 import functools
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field
 
+from blockrl.envs.benchmarks.packages import make_goal_env
 from blockrl.envs.common.adapter import Env
 from blockrl.envs.common.loading import UserEnvSettings
 from blockrl.envs.common.settings import Settings
+from blockrl.envs.goal.positions import find_reading
 from blockrl.envs.goal.robot.connection import connect
 from blockrl.envs.goal.settings import GoalEnvSettings, as_list
 
 Entries = Annotated[list[dict[str, Any] | str], BeforeValidator(as_list)]
+
+_readings: dict[str, str | None] = {}
+"""By settings: a sweep's trials would each play to find theirs."""
 
 
 class UserDomains(Settings):
@@ -27,13 +33,45 @@ class UserDomains(Settings):
     """The domains to report on."""
 
 
-class GoalEnvMaker(GoalEnvSettings, UserEnvSettings):
+class ContinuousEnvMaker(UserEnvSettings):
+    """Makes instances of a goal environment, of images or of states."""
+
+    positions: str | Literal[False] | None = None
+    """The reading that actions command, as `agent_pos` or `observation[0:3]`. Left out: sought."""
+    max_step: float | None = Field(default=None, gt=0, le=1)
+    """Where actions are positions: the longest step, as a share of their range. Left out: 0.08."""
+
+    def make(self, extra: Mapping[str, Any] | None = None) -> Env:
+        """Return a new instance. A known benchmark's is adapted."""
+        plain = super().make
+        return make_goal_env(
+            self.name, lambda **more: plain({**(extra or {}), **more}), getattr(self, "size", None)
+        )
+
+    def probed(self) -> Self:
+        """Return a copy that names the reading that actions command, if they are positions."""
+        if self.positions is not None or self.one_robot:
+            return self
+        if (key := repr(self)) not in _readings:
+            _readings[key] = None
+            # The checks before a run meet whatever goes wrong here, and report it.
+            with contextlib.suppress(Exception), self.make_first() as env:
+                _readings[key] = find_reading(env, among_states=self.kind == "state_goal")
+        if not (reading := _readings[key]):
+            return self
+        update: dict[str, Any] = {"positions": reading}
+        if isinstance(self, GoalEnvSettings) and reading not in self.proprio:
+            update["proprio"] = [*self.proprio, reading]
+        return self.model_copy(update=update)
+
+
+class GoalEnvMaker(GoalEnvSettings, ContinuousEnvMaker):
     """Makes instances of a user's goal environment."""
 
     domains: UserDomains = UserDomains()
     """The domains of each split. One reset seed must give one true start in all of them."""
-    scene: bool | None = None
-    """Photograph its MuJoCo scene. Left out: if it has one, and observes no image."""
+    scene: bool | Literal["rendered"] | None = None
+    """true: photograph its MuJoCo scene. rendered: use its own pictures. Left out: as it needs."""
     goal_images: Path | None = None
     """On one robot: a photograph of a goal, or a folder of them. Left out: earlier frames."""
 

@@ -91,8 +91,8 @@ def _select(backend: str) -> None:
 def _forget_opengl() -> None:
     for name in [name for name in sys.modules if name.partition(".")[0] == "OpenGL"]:
         del sys.modules[name]
-    hooks: list[Any]
-    for hooks in (sys.meta_path, sys.path_hooks):  # PyOpenGL 4 adds to both.
+    lists: list[list[Any]] = [sys.meta_path, sys.path_hooks]  # PyOpenGL 4 adds to both.
+    for hooks in lists:
         hooks[:] = [at for at in hooks if not getattr(at, "__module__", "").startswith("OpenGL")]
     sys.path_importer_cache.clear()
 

@@ -1,16 +1,19 @@
 """An offscreen MuJoCo renderer that gives colours and depths in one pass."""
 
 import atexit
+import copy
 
 import mujoco
 import numpy as np
 from numpy.typing import NDArray
 
 from blockrl.envs.rendering.backend import choose_backend
+from blockrl.envs.rendering.meshes import decimate
 
 _SPARE_GEOMS = 1000
 """Room for what a model draws beside its geoms and sites, such as tendons."""
 _SHADOW_SIZE = 512
+_COSTLY = [int(mujoco.mjtRndFlag.mjRND_SHADOW), int(mujoco.mjtRndFlag.mjRND_REFLECTION)]
 
 
 def coarsen(model: mujoco.MjModel, size: int) -> None:
@@ -19,6 +22,26 @@ def coarsen(model: mujoco.MjModel, size: int) -> None:
     detail = model.vis.quality
     detail.offsamples, detail.shadowsize = 0, _SHADOW_SIZE
     detail.numslices, detail.numstacks, detail.numquads = 10, 4, 1
+
+
+def quick_renderer(model: mujoco.MjModel, like: mujoco.Renderer, cell: float) -> mujoco.Renderer:
+    """Return a renderer in place of another: with no shadows or reflections, and coarser meshes."""
+    drawn, height, width = copy.copy(model), like.height, like.width
+    close_renderer(like)
+    coarsen(drawn, max(height, width))
+    decimate(drawn, cell)
+    renderer = mujoco.Renderer(drawn, height, width)
+    renderer._model = model  # The meshes are uploaded. Colours may change, so read the original's.
+    renderer.scene.flags[_COSTLY] = False
+    return renderer
+
+
+def close_renderer(renderer: mujoco.Renderer) -> None:
+    """Close it. Its own `close` frees the objects of whichever context is current."""
+    if renderer._gl_context:
+        renderer._gl_context.make_current()
+        renderer._mjr_context.free()
+    renderer.close()
 
 
 class Canvas:

@@ -10,8 +10,9 @@ from gymnasium.spaces import Box, Dict
 from blockrl.envs.common import adapter
 from blockrl.envs.common.adapter import Env
 from blockrl.envs.common.errors import InputError, suggest
-from blockrl.envs.goal.requirements import read_success
+from blockrl.envs.goal.requirements import own_verdict, read_success
 from blockrl.envs.goal.scaling import Frames
+from blockrl.envs.goal.spaces import sensor_spaces
 from blockrl.envs.scenes.play import STILL
 from blockrl.envs.scenes.scene import Scene
 from blockrl.envs.scenes.settings import OVERVIEW, SceneSettings
@@ -45,11 +46,7 @@ class SceneEnv(gymnasium.Wrapper[Any, Any, Any, Any]):
         scene: Callable[[Env, Simulation], Scene],
     ) -> None:
         super().__init__(env)
-        layer = env
-        while isinstance(layer, gymnasium.Wrapper):
-            if isinstance(layer, gymnasium.wrappers.TimeLimit):
-                layer._max_episode_steps = settings.horizon
-            layer = layer.env
+        adapter.set_time_limit(env, settings.horizon)
         self._simulation = simulation
         self._shared = scene
         model = simulation.model
@@ -71,9 +68,7 @@ class SceneEnv(gymnasium.Wrapper[Any, Any, Any, Any]):
         self._angles, self._speeds = model.jnt_qposadr[joints], model.jnt_dofadr[joints]
         reading = Box(-np.inf, np.inf, joints.shape, np.float64)
         vectors = dict.fromkeys(("joint_angles", "joint_speeds") if len(joints) else (), reading)
-        if isinstance(own := env.observation_space, Dict):
-            states = ("observation", "achieved_goal", "desired_goal")
-            vectors |= {k: v for k, v in own.items() if k not in states and isinstance(v, Box)}
+        vectors |= sensor_spaces(env.observation_space)
         for name in settings.proprio:
             if name not in vectors:
                 hint = suggest(name, vectors) if vectors else "No actuator drives a joint."
@@ -147,6 +142,4 @@ class SceneEnv(gymnasium.Wrapper[Any, Any, Any, Any]):
         achieved = scene.achieved(simulation.model, pose, observation)
         distance = scene.distance(achieved, self._desired)
         info = {"distance": distance, "state": pose, "achieved": achieved, "desired": self._desired}
-        if scene.own_goals:
-            info |= {"distance": own.get("distance", distance), "is_success": read_success(own)}
-        return observed, info
+        return observed, info | own_verdict(own) if scene.own_goals else info

@@ -52,7 +52,8 @@ class SceneTask(GymnasiumGoalTask):
             if (simulation := Simulation.find(env)) is None:
                 raise InputError(
                     f"env.scene: {self._own.name} holds no mujoco.MjModel and mujoco.MjData. Keep "
-                    "them as the attributes `model` and `data`, of it or of a wrapper."
+                    "them as the attributes `model` and `data`, of it or of a wrapper. If it draws "
+                    "itself, set env.scene=rendered."
                 )
             wrapped = SceneEnv(env, simulation, self._own, self._worked_out)
             stack.pop_all()

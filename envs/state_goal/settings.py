@@ -6,13 +6,13 @@ from typing import ClassVar, Self
 from pydantic import Field
 
 from blockrl.envs.common.adapter import own_time_limit
-from blockrl.envs.common.loading import UserEnvSettings
 from blockrl.envs.common.settings import Kind
 from blockrl.envs.goal.settings import LONGEST_HORIZON, Horizon
+from blockrl.envs.goal.user_settings import ContinuousEnvMaker
 from blockrl.envs.state_goal.task import StateGoalTask
 
 
-class StateGoalSettings(UserEnvSettings):
+class StateGoalSettings(ContinuousEnvMaker):
     """A Gymnasium goal environment that observes vectors."""
 
     kind: ClassVar[Kind] = "state_goal"

@@ -10,10 +10,8 @@ from blockrl.envs.common import adapter
 from blockrl.envs.common.adapter import Env
 from blockrl.envs.common.errors import InputError
 from blockrl.envs.common.findings import Finding
-from blockrl.envs.common.loading import UserEnvSettings
 from blockrl.envs.goal.layout import Vectors
-from blockrl.envs.goal.rotations import gaps_between, unit_quadruples
-from blockrl.envs.goal.settings import GoalEnvSettings
+from blockrl.envs.goal.rotations import distance_between
 from blockrl.envs.goal.task import GymnasiumGoalTask
 from blockrl.envs.state_goal.layout import StateLayout
 
@@ -23,10 +21,9 @@ DOMAIN = "train/0"
 class StateGoalTask(GymnasiumGoalTask):
     """Its distance is that between the achieved and the desired goal."""
 
-    def __init__(self, settings: UserEnvSettings) -> None:
-        sizes = GoalEnvSettings(**settings.model_dump(include={"name", "horizon", "instances"}))
+    def __init__(self, settings: Any) -> None:
         domains: Any = {"train": [{}], "validation": [], "test": []}
-        super().__init__(lambda _: _Measured(settings.make()), domains, sizes)
+        super().__init__(lambda _: _Measured(settings.make()), domains, settings)
 
     def rewards(self, achieved: Vectors, desired: Vectors) -> NDArray[np.float32]:
         """Return the environment's own `compute_reward` for goals of one shape, once it has played.
@@ -59,6 +56,6 @@ class _Measured(gymnasium.Wrapper[Any, Any, Any, Any]):
     def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
         observation, reward, *ends, info = adapter.step(self.env, action)
         goals = np.array([np.ravel(observation[f"{key}_goal"]) for key in ("achieved", "desired")])
-        distance = np.linalg.norm(gaps_between(goals[0], goals[1], unit_quadruples(goals)))
+        distance = distance_between(*goals)
         info = {**(info or {}), "distance": np.nan_to_num(distance), "state": reward}
         return observation, reward, ends[0], ends[1], info

@@ -21,8 +21,9 @@ def print_run(storage: Storage) -> None:
         summary = RunFolder(path).read_summary()
     counts = {key: summary[key] for key in ("episodes", "env_steps", "wall_s")}
     score = {key: value for key, value in summary["score"].items() if not isinstance(value, dict)}
-    success = summary["score"].get("success", {})  # By split, where there are domains.
-    print_values({"run": storage.address, **counts, **score, "success": success})
+    # These go by split, where there are domains.
+    rates = {key: summary["score"].get(key, {}) for key in ("success", "benchmark")}
+    print_values({"run": storage.address, **counts, **score, **rates})
 
 
 def print_sweep(storage: Storage, result: SweepResult) -> None:

@@ -126,6 +126,7 @@ def _goal_episodes(
         ):
             observations[entry.name] = values.reshape(-1, *entry.shape)
         actions = scale_actions(rollout.actions[0], task_spec.action_low, task_spec.action_high)
+        actions = layout.own_actions(actions, rollout.proprio[0, :-1])
         yield Played(observations, actions, -rollout.distances[0], bool(rollout.terminated[0]))
 
 

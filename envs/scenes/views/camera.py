@@ -19,11 +19,11 @@ from blockrl.envs.domains.pixels import TEXTURE_SIZE, background, texture
 from blockrl.envs.goal.scaling import Frames, resize
 from blockrl.envs.rendering.canvas import Canvas, coarsen
 from blockrl.envs.rendering.lights import relight
+from blockrl.envs.rendering.meshes import decimate
 from blockrl.envs.scenes.settings import OVERVIEW, View
 from blockrl.envs.scenes.simulation import Pose, Vector, place, trees
 from blockrl.envs.scenes.views.domains import SceneAppearance
 from blockrl.envs.scenes.views.framing import FIELD_OF_VIEW
-from blockrl.envs.scenes.views.meshes import decimate
 
 _GREY = 0.5
 _BRIGHTEST = round(255 * _GREY * 1.2)

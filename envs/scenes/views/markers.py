@@ -39,6 +39,7 @@ def find_markers(model: mujoco.MjModel, play: Play, subject: list[int]) -> Mask:
     tree = trees(model)
     collides = np.zeros(len(owner), bool)
     collides[is_geom] = (model.geom_contype | model.geom_conaffinity) > 0
+    collides &= not model.opt.disableflags & int(mujoco.mjtDisableBit.mjDSBL_CONTACT)
     # What is only drawn on a body that collides is that body's skin. The world's geoms are apart.
     solid = collides | (np.isin(owner, owner[collides]) & (owner > 0) & is_geom)
     named = np.array([bool(_MARKER_NAME.search(name)) for name in point_names(model)])

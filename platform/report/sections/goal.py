@@ -90,6 +90,7 @@ def _cells(group: Group, last: str) -> dict[str, Cell]:
         f"{last.capitalize()} IQM": interquartile_mean(group.scores(last)),
         "Do nothing": group.mean("do_nothing"),
         f"{last.capitalize()} success": mean(group.scores(f"success.{last}")),
+        "Benchmark's own": mean(group.scores("benchmark.own")),
         f"{last.capitalize()} LER": mean(group.scores(f"latent_error_rate.{last}")),
     }
 

@@ -37,6 +37,7 @@ def state_goal_blocks(place: str, groups: list[Group]) -> Iterator[Block]:
 def _cells(group: Group) -> dict[str, Cell]:
     return {
         "Success": mean(group.scores("success")),
+        "Benchmark's own": mean(group.scores("benchmark")),
         "Distance": mean(group.scores("train")),
         "Do nothing": group.mean("do_nothing"),
     }

@@ -1,0 +1,1 @@
+"""What is particular to each package of benchmarks. The rest is general."""

@@ -1,0 +1,1 @@
+"""Any environment that can render, as a goal task with domains."""

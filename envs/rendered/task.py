@@ -1,0 +1,37 @@
+"""An environment that draws itself, as a goal task."""
+
+import contextlib
+
+from blockrl.envs.common.findings import Finding
+from blockrl.envs.goal.contract import SPLITS
+from blockrl.envs.goal.task import GymnasiumGoalTask
+from blockrl.envs.rendered.env import RenderedEnv, Shared
+from blockrl.envs.scenes.settings import SceneSettings
+
+_GOALS = {
+    "desired_goal": "its own images, from the observation",
+    "goal": 'its own images, from info["goal"]',
+    "goal_state": "its own, drawn after set_state",
+    "play": "states that random play reaches from each start",
+}
+
+
+class RenderedTask(GymnasiumGoalTask):
+    """One batch of instances plays every domain."""
+
+    def __init__(self, settings: SceneSettings) -> None:
+        splits = {split: getattr(settings.domains, split) for split in SPLITS}
+        super().__init__(self._instance, splits, settings, shared=True)
+        self._own, self._common = settings, Shared(settings)
+
+    def choices(self) -> Finding:
+        """Return what was chosen for the user."""
+        with contextlib.closing(self._instance(None)) as env:
+            source = env.source
+        scenery = "by its segmentation" if source.segmented else "as what stays still"
+        text = f"It draws itself. Its scenery is found {scenery}, and its goals are "
+        return Finding("ok", f"{text}{_GOALS[source.origin]}.")
+
+    def _instance(self, _: object) -> RenderedEnv:
+
+        return RenderedEnv(self._own.make(), self._own, self._common)
