@@ -36,6 +36,10 @@ class Moments:
         typical = np.sqrt(variance.mean()) or 1.0
         return mean, np.maximum(np.sqrt(variance), typical / _MOST_STRETCH[kind])
 
+    def root_mean_square(self) -> float:
+        """Return that of all entries."""
+        return float(np.sqrt(self._sums[1].mean() / self.count))
+
     def state_dict(self) -> dict[str, Any]:
         """Return the sums."""
         return {"count": self.count, "sums": self._sums}

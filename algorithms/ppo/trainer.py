@@ -33,6 +33,8 @@ class PPOTrainer(Trainer[PPOSettings, DiscreteTaskSpec]):
     """Learns from one batch of whole episodes at a time, and keeps none of them."""
 
     policy: PPOPolicy
+    returns: Moments | None = None
+    """Of discounted returns, where no simulator says how large rewards are."""
     unsaved = ("policy",)
     """It is the actor of `networks`."""
 
@@ -50,6 +52,8 @@ class PPOTrainer(Trainer[PPOSettings, DiscreteTaskSpec]):
         self._improving = Objective(self.optimizer, self.networks, self._loss, clip=clip)
         shape = self.policy.preprocessor.shape
         self.moments = Moments(shape) if self.policy.standardises else None
+        if settings.standardise and task_spec.simulator.is_blank:
+            self.returns = Moments(())
         self.novelty = novelty = (
             Novelty(shape, settings.hidden).to(device) if settings.bonus else None
         )
@@ -76,13 +80,19 @@ class PPOTrainer(Trainer[PPOSettings, DiscreteTaskSpec]):
             self._descend(self._distilling, arrivals, epochs=1)
             rewards, losses["loss/novelty"] = rewards + self.settings.bonus * errors, errors.mean()
 
+        if self.returns:
+            returns = self._advantages(rewards, 0 * rewards, steps, episodes, decay=1.0)
+            self.returns.add(returns.cpu().numpy())
+            rewards = rewards / (self.returns.root_mean_square() or 1.0)
+
         seen = batch["observations"][episodes, steps]
         data = {
             "obs": self._tensor(seen),
             "actions": self._tensor(batch["actions"][episodes, steps]),
         }
         logits, values = self._predict(data["obs"])
-        advantages = self._advantages(rewards + self._bootstrap(batch), values, steps, episodes)
+        rewards = rewards + self._bootstrap(batch)
+        advantages = self._advantages(rewards, values, steps, episodes, self.settings.gae_lambda)
         data |= {
             "action_logp": log_of_taken(logits.log_softmax(dim=1), data["actions"]),
             "advantages": (advantages - advantages.mean()) / (advantages.std(correction=0) + 1e-8),
@@ -143,14 +153,13 @@ class PPOTrainer(Trainer[PPOSettings, DiscreteTaskSpec]):
         return self.settings.gamma * values
 
     def _advantages(
-        self, rewards: Tensor, values: Tensor, steps: Indices, episodes: Indices
+        self, rewards: Tensor, values: Tensor, steps: Indices, episodes: Indices, decay: float
     ) -> Tensor:
         """Return Â for flat rows, given each one's step and episode."""
         shape = (2, int(steps.max()) + 1, int(episodes.max()) + 1)
         padded, places = values.new_zeros(shape), (self._tensor(steps), self._tensor(episodes))
         padded[0][places], padded[1][places] = rewards, values
-        gamma, decay = self.settings.gamma, self.settings.gae_lambda
-        return generalised_advantages(padded[0], padded[1], gamma, decay)[places]
+        return generalised_advantages(padded[0], padded[1], self.settings.gamma, decay)[places]
 
     def _tensor(self, array: NDArray[Any]) -> Tensor:
         return torch.from_numpy(array).to(self.device)

@@ -102,7 +102,7 @@ class UserTargetSettings(UserEnvSettings):
 
     def require_simulator(self) -> None:
         """Raise `InputError`, with the cause, if there is none."""
-        if self.simulator is False:
+        if self.completed(Path.cwd()).simulator is False:
             self._gridworld()
             raise InputError("env.simulator is false, but this method plans in one. Leave it out.")
 

@@ -106,6 +106,9 @@ class GymnasiumGoalTask:
         budget: The bytes that instances may take, unless the settings limit their number.
     """
 
+    restageable = True
+    """Whether a shift of what MuJoCo draws, if it draws anything, gives a fair picture."""
+
     def __init__(
         self,
         make: Callable[[Any], Env],

@@ -27,7 +27,7 @@ Info = dict[str, Any]
 
 _LONGEST_LOOP = 10**6
 _STILL_EPISODES = 24
-_REMEMBERED_PIXELS = 2 * 10**7
+_REMEMBERED_PIXELS = 4 * 10**7
 
 
 class Shared:

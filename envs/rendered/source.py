@@ -78,13 +78,17 @@ class Source:
         if self.segmented:
             image, labels = self._env.get_wrapper_attr("render_segmented")()
             labels = np.asarray(labels)
-            if labels.shape != np.shape(image)[:2] or labels.dtype.kind not in "iub":
+            if (
+                labels.shape != np.shape(image)[:2]
+                or not (labels % 1 == 0).all()
+                or labels.min() < 0
+            ):
                 raise InputError(
-                    f"env: render_segmented() gave labels of shape {labels.shape} for an image "
-                    f"of {np.shape(image)}. Return the image, and a whole number for each pixel."
+                    f"env: render_segmented() gave {labels.dtype} labels of shape {labels.shape} "
+                    f"for an image of {np.shape(image)}. Give each pixel a whole number from 0."
                 )
             square = self._square(image, "render_segmented()")
-            return Picture(square, sampled(labels.astype(np.int16), len(square)))
+            return Picture(square, sampled(labels.clip(0, 255).astype(np.uint8), len(square)))
         if self._image:
             return Picture(self._square(self._image.image(self._nested(observation))), None)
         return Picture(self._square(self._env.render(), "render()"), None)

@@ -19,6 +19,9 @@ _GOALS = {
 class RenderedTask(GymnasiumGoalTask):
     """One batch of instances plays every domain."""
 
+    restageable = False
+    """Its scenery is found once, through one camera, and its pictures are kept."""
+
     def __init__(self, settings: SceneSettings) -> None:
         splits = {split: getattr(settings.domains, split) for split in SPLITS}
         super().__init__(self._instance, splits, settings, shared=True)

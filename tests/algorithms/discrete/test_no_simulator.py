@@ -1,5 +1,6 @@
 """PPO in environments that come with no simulator."""
 
+import gymnasium
 import numpy as np
 import pytest
 
@@ -10,6 +11,7 @@ from blockrl.envs.common.errors import InputError
 from blockrl.platform.checks.preflight import inspect
 
 POLE = {"name": "CartPole-v1"}
+QUICK = {"iteration_episodes": 10, "eval_episodes": 1}
 
 
 def problem(env, name="ppo", stop=None, **algo):
@@ -56,3 +58,19 @@ def test_the_time_limit_is_not_the_end_of_the_task():
 def test_a_method_that_plans_is_refused_before_it_starts():
     with pytest.raises(InputError, match=r"env\.simulator is required.*ppo"):
         problem(POLE | {"audit": False}, "tasid")
+
+
+def pole(unit):
+    return gymnasium.wrappers.TransformReward(gymnasium.make("CartPole-v1"), lambda r: unit * r)
+
+
+def test_the_unit_of_the_reward_does_not_matter_even_after_a_resume():
+    small, large, resumed = (
+        PlainRun(problem({"name": f"{__name__}:pole", "kwargs": {"unit": unit}}, **QUICK))
+        for unit in (1, 1024, 1024)
+    )
+    for run in (small, large):
+        run.step()
+    resumed.restore(large)
+
+    assert small.step()["loss/value"] == pytest.approx(resumed.step()["loss/value"], rel=1e-4)
