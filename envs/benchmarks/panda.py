@@ -41,6 +41,9 @@ class Panda(gymnasium.Wrapper[Any, Any, Any, Any]):
         self._own.robot.reset()
         self._sim.physics_client.performCollisionDetection()
         observation, info = self.env.reset(seed=seed, options=options)
+        for name in self._sim._bodies_idx:
+            if self._side and name.startswith("target"):  # Moved later, it would change contacts.
+                self._sim.set_base_pose(name, np.array([0, 0, -9.0]), _UPRIGHT)
         return observation, info | {"goal_state": observation["desired_goal"]}
 
     def step(self, action: Any) -> Any:
@@ -62,10 +65,8 @@ class Panda(gymnasium.Wrapper[Any, Any, Any, Any]):
                 robot.set_joint_angles(np.append(angles[:7], [0.02 * len(objects)] * 2))
 
     def render_segmented(self) -> tuple[Any, Any]:
-        """Return the picture, with no goal marker, and its labels."""
+        """Return the picture and its labels."""
         sim, client, side = self._sim, self._sim.physics_client, self._side
-        for name in filter(lambda name: name.startswith("target"), sim._bodies_idx):
-            sim.set_base_pose(name, np.array([0, 0, -9.0]), _UPRIGHT)
         view = client.computeViewMatrixFromYawPitchRoll(*self._view, roll=0, upAxisIndex=2)
         lens = client.computeProjectionMatrixFOV(45, 1, 0.1, 100)
         _, _, colours, _, bodies = client.getCameraImage(side, side, view, lens)

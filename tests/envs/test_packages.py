@@ -126,3 +126,20 @@ def test_a_benchmarks_goal_state_is_a_success_in_its_own_terms(name):
             env.get_wrapper_attr("set_state")(state)
             hold = state[:2] if name == PUSH_T else np.zeros(env.action_space.shape)
             assert env.step(hold.astype(np.float32))[-1]["is_success"]
+
+
+@pytest.mark.exhaustive
+def test_taking_a_picture_leaves_pandas_physics_as_it_is():
+    pytest.importorskip("panda_gym")
+    found = resolve_problem({"name": "pasf"}, {"name": "panda_gym:PandaPush-v3"}, complete=True)
+
+    def pressing_on_the_table(env, seed, drawn):
+        env.reset(seed=seed)
+        if drawn:
+            env.get_wrapper_attr("render_segmented")()
+        actions = np.random.default_rng(seed).uniform(-1, 1, (8, 3)) - [0, 0, 0.4]
+        return [env.step(at)[0]["observation"].tolist() for at in actions.clip(-1, 1).repeat(5, 0)]
+
+    with found.env.make() as env:
+        for seed in range(20):
+            assert pressing_on_the_table(env, seed, True) == pressing_on_the_table(env, seed, False)
