@@ -87,4 +87,6 @@ class _Deployed(nn.Module):
         memory = dict(zip(policy.blank_memory(1), given, strict=True))
         actions, _, later = policy.step(torch.cat(views, dim=1), proprio, targets, memory)
         scaled: Tensor = self.bounds(actions)
+        if at := layout.positions:
+            scaled = (proprio[:, at.columns] + scaled).clamp(*map(torch.tensor, (at.low, at.high)))
         return (scaled, *(later[key] for key in (LOST, *memory) if key in later))

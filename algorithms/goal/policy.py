@@ -172,7 +172,8 @@ class GoalPolicy(Policy):
         shape = len(frames), len(bounds[0])
         noise = torch.tensor(rng.standard_normal(shape, np.float32), device=device) if rng else None
         actions, _, memory = self.step(frames, proprio, self.encode_goals(goals), memory, noise)
-        return torch.from_numpy(scale_actions(actions.cpu().numpy(), *bounds)), memory
+        scaled = scale_actions(actions.cpu().numpy(), *bounds)
+        return torch.from_numpy(layout.own_actions(scaled, proprio.cpu().numpy())), memory
 
     def graph(self) -> Graph:
         """Return `act` on batches of the environment's own arrays."""

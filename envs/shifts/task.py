@@ -20,7 +20,7 @@ Streams = Callable[[str], np.random.Generator]
 
 def renders_with_mujoco(task: GoalTask) -> bool:
     """Return whether shifts of the scene reach a task's frames. Needs `intercepting`."""
-    if not isinstance(task, GymnasiumGoalTask):
+    if not isinstance(task, GymnasiumGoalTask) or not task.restageable:
         return False
     watched: list[ShiftedScene] = []
 

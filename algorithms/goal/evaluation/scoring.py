@@ -98,9 +98,9 @@ def evaluate_domains(
     results = evaluator.evaluate(requests)
 
     played, embedded = results[: -len(names)], results[-len(names) :]
-    finals, successes = (
+    finals, successes, benchmark = (
         np.concatenate([result[key] for result in played]).reshape(-1, episodes)
-        for key in ("distances", "successes")
+        for key in ("distances", "successes", "benchmark_scores")
     )
     do_nothing, *means = finals.mean(axis=1).tolist()
     distances = dict(zip(names, means, strict=True))
@@ -124,6 +124,11 @@ def evaluate_domains(
         score["do_nothing_success"] = float(np.nan_to_num(successes[0]).mean())
         rates = [success_rate(domain, successes[0]) for domain in successes[1:]]
         score["success"] = _by_split(dict(zip(names, rates, strict=True)), evaluator.task_spec)
+    if not np.isnan(benchmark).any():
+        score["do_nothing_benchmark"], *earned = benchmark.mean(axis=1).tolist()
+        own = dict(zip(names, earned, strict=True))
+        as_it_comes = {"own": own.get(evaluator.task_spec.own_domain or "")}
+        score["benchmark"] = as_it_comes | _by_split(own, evaluator.task_spec)
     films = dict(zip(names, played[len(groups) :: len(groups)], strict=True)) if film else {}
     return Evaluation(score, latents, films)
 

@@ -90,13 +90,13 @@ class GoalCollector(Collector[GoalSettings, GoalTask]):
         behaviour = towards(policy, len(seeds))
         rollout = play(self.task, domain, seeds, behaviour, self.task.task_spec.horizon, int(film))
         pictures = {"film": rollout.frames[0], "goal": np.array(rollout.goals[0])} if film else {}
-        return {**_outcome(rollout), **pictures}
+        return {**rollout.outcome(), **pictures}
 
     def do_nothing(self, policy: GoalPolicy, _: object, *, domain: str, seeds: list[int]) -> Arrays:
         """Return the final distances under the action that is nearest to zero."""
         task_spec = self.task.task_spec
         actions = np.tile(task_spec.still(), (len(seeds), task_spec.horizon, 1))
-        return _outcome(play(self.task, domain, seeds, replaying(actions), task_spec.horizon, 0))
+        return play(self.task, domain, seeds, replaying(actions), task_spec.horizon, 0).outcome()
 
     def play_at_random(
         self, policy: GoalPolicy, rng: np.random.Generator, *, domain: str, seeds: list[int]
@@ -105,7 +105,7 @@ class GoalCollector(Collector[GoalSettings, GoalTask]):
         task_spec = self.task.task_spec
         shape = (len(seeds), task_spec.horizon, len(task_spec.action_low))
         actions = rng.uniform(-1, 1, shape).astype(np.float32)
-        return _outcome(play(self.task, domain, seeds, replaying(actions), task_spec.horizon, 0))
+        return play(self.task, domain, seeds, replaying(actions), task_spec.horizon, 0).outcome()
 
     def embed(self, policy: GoalPolicy, _: object, *, domain: str, seeds: list[int]) -> Arrays:
         """Return the latents of these seeds' goals, which are the same states in every domain."""
@@ -163,9 +163,10 @@ def episodes_in(rollout: Rollout, task_spec: GoalTaskSpec) -> Iterator[Episode]:
     for row, steps in enumerate(rollout.lengths):
         seen = zip(rollout.frames[row, : steps + 1], rollout.proprio[row], strict=False)
         bounds = task_spec.action_low, task_spec.action_high
+        actions = scale_actions(rollout.actions[row, :steps], *bounds)
         yield Episode(
             [task_spec.layout.observation(*each, rollout.goals[row]) for each in seen],
-            list(scale_actions(rollout.actions[row, :steps], *bounds)),
+            list(task_spec.layout.own_actions(actions, rollout.proprio[row, :steps])),
             (-rollout.distances[row, :steps]).tolist(),
             bool(rollout.terminated[row]),
         )
@@ -180,7 +181,3 @@ def draw_seeds(rng: np.random.Generator, count: int) -> list[int]:
 def chunk_seeds(seeds: list[int]) -> list[list[int]]:
     """Cut seeds into groups that may run at once."""
     return [seeds[at : at + LOCKSTEP] for at in range(0, len(seeds), LOCKSTEP)]
-
-
-def _outcome(rollout: Rollout) -> Arrays:
-    return {"distances": rollout.distances[:, -1], "successes": rollout.successes}
