@@ -1,5 +1,6 @@
 description: PA-SF whole, without D, and without MD.
 algo: {name: pasf}
+env: {scene: paper}
 preset: paper
 grid:
   env.name: [reach, door, push, pickup]

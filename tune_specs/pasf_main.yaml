@@ -1,5 +1,6 @@
 # The preset gives each method the values that the paper chose for each task.
 description: PA-SF against every baseline, on each task.
+env: {scene: paper}
 preset: paper
 grid:
   env.name: [reach, door, push, pickup]

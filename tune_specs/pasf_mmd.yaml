@@ -1,5 +1,6 @@
 description: PA-SF's two coefficients, on each task.
 algo: {name: pasf}
+env: {scene: paper}
 preset: paper
 grid:
   env.name: [reach, door, push, pickup]

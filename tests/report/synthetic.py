@@ -12,6 +12,8 @@ from blockrl.platform.spec.resolve import resolve
 from blockrl.platform.sweep.folder import SweepRecord
 from blockrl.platform.sweep.plan import plan_sweep
 
+PAPERS_SCENE = {"env.scene": "paper"}
+
 
 def write_run(path, algo="tasid", env="lock", settings=None, **outcome):
     """`outcome` is as for `fill`."""

@@ -6,7 +6,14 @@ import numpy as np
 import pytest
 
 from tests.report.reading import blocks, drawn, legend
-from tests.report.synthetic import discrete_score, goal_score, rising_to, write_run, write_sweep
+from tests.report.synthetic import (
+    PAPERS_SCENE,
+    discrete_score,
+    goal_score,
+    rising_to,
+    write_run,
+    write_sweep,
+)
 
 
 def marked_lines(axes):
@@ -40,8 +47,9 @@ def reach(tmp_path_factory):
         return {"score": goal_score(0.2, [0.115, 0.2, 0.3][settings["seed"]])}
 
     folder = tmp_path_factory.mktemp("reach")
-    write_sweep(folder / "a", "pasf", "reach", {"algo.beta": [1, 2], "seed": [0, 1, 2, 3]}, pasf)
-    write_sweep(folder / "b", "skewfit", "reach", {"seed": [0, 1, 2]}, skewfit)
+    betas = PAPERS_SCENE | {"algo.beta": [1, 2], "seed": [0, 1, 2, 3]}
+    write_sweep(folder / "a", "pasf", "reach", betas, pasf)
+    write_sweep(folder / "b", "skewfit", "reach", PAPERS_SCENE | {"seed": [0, 1, 2]}, skewfit)
     return blocks(folder)
 
 
@@ -95,8 +103,9 @@ def test_a_three_way_grid_gets_a_heat_map_for_each_task(tmp_path):
     [
         ("tasid", "lock", {"env.eta": 0.3}),
         ("tasid", "lock", {"env.distractors": 4}),
-        ("pasf", "reach", {"env.horizon": 10}),
-        ("pasf", "reach", {"env.domains.test": ["train/0"]}),
+        ("pasf", "reach", {}),
+        ("pasf", "reach", PAPERS_SCENE | {"env.horizon": 10}),
+        ("pasf", "reach", PAPERS_SCENE | {"env.domains.test": ["train/0"]}),
     ],
 )
 def test_published_figures_never_stand_beside_a_changed_task(tmp_path, algo, env, settings):
@@ -138,6 +147,18 @@ def test_a_curve_is_the_mean_of_finished_seeds_inside_its_interval(tmp_path):
     assert axes.lines[0].get_xydata()[[0, -1]].tolist() == [[1000, 8 * 7 / 16], [4000, 8]]
     band = axes.collections[0].get_paths()[0].vertices
     assert band[:, 1].max() == pytest.approx(8 + 4.303 / math.sqrt(3), abs=1e-3)
+
+
+def test_the_results_name_each_scene_and_count_the_seeds_that_learned_nothing(tmp_path):
+    for seed, scene in enumerate([{}, {}, PAPERS_SCENE]):
+        settings = scene | {"seed": seed}
+        run = write_run(tmp_path / str(seed), "pasf", "reach", settings, score=goal_score(0.1, 0.1))
+        run.update_summary("finished", score=goal_score(0.1, 0.1), learned=seed > 0)
+
+    rows = blocks(tmp_path)["Reach, results"].rows
+
+    found = {row["Task"]: row["Learned nothing"] for row in rows}
+    assert found == {"scene=default": "1 of 2", "scene=paper": ""}
 
 
 def test_goal_settings_are_chosen_on_validation_domains(reach):

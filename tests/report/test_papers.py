@@ -9,7 +9,7 @@ import blockrl
 from blockrl.platform.report import write_report
 from blockrl.platform.report.data.estimates import stratified_improvement, stratified_iqm
 from tests.report.reading import blocks, drawn
-from tests.report.synthetic import goal_score, rising_to, write_run
+from tests.report.synthetic import PAPERS_SCENE, goal_score, rising_to, write_run
 
 TESTS = {"pasf": (0.07, 0.035, 0.105), "skewfit": (0.14, 0.105, 0.07)}
 
@@ -23,7 +23,12 @@ def runs(tmp_path_factory):
                 score = goal_score(0.06, test) | {"domains": {"train/0": 0.05, "test/0": 2 * test}}
                 rows = [r | {"loss/vae": seed + 1 / r["iteration"]} for r in rising_to(score)]
                 write_run(
-                    top / f"{env}-{algo}-{seed}", algo, env, {"seed": seed}, score=score, rows=rows
+                    top / f"{env}-{algo}-{seed}",
+                    algo,
+                    env,
+                    PAPERS_SCENE | {"seed": seed},
+                    score=score,
+                    rows=rows,
                 )
     return top
 
@@ -90,7 +95,13 @@ def test_an_interval_that_runs_off_its_axis_is_marked(runs):
 
 
 def test_a_smoke_run_is_marked_and_never_stands_beside_a_paper(runs, tmp_path):
-    write_run(tmp_path / "a", "pasf", "reach", {"preset": "smoke"}, score=goal_score(0.01, 0.01))
+    write_run(
+        tmp_path / "a",
+        "pasf",
+        "reach",
+        PAPERS_SCENE | {"preset": "smoke"},
+        score=goal_score(0.01, 0.01),
+    )
 
     write_report([tmp_path / "a"], tmp_path / "report.html")
 

@@ -13,6 +13,7 @@ import xxhash
 from blockrl.algorithms.core.registry.methods import ALGORITHMS
 from blockrl.envs.common.settings import Kind
 from blockrl.envs.registry import ENVIRONMENTS, env_settings_class
+from blockrl.platform.report.data.published import GOAL_DISTANCES
 from blockrl.platform.report.data.records import Record, scalar
 from blockrl.platform.spec.keys import leaves
 from blockrl.platform.sweep.selection import Outcome, select
@@ -118,12 +119,15 @@ class Group:
         items = self.settings.items()
         return frozenset((k, v) for k, v in items if k.startswith("env.") and k not in without)
 
-    def is_stock(self, *apart_from: str) -> bool:
-        """Return whether its task is a bundled environment with the defaults, as in the papers."""
+    def is_papers_task(self, *apart_from: str) -> bool:
+        """Return whether its task has a paper's settings, and the paper's scene if it has one."""
         name = self.settings["env.name"]
         if name not in ENVIRONMENTS:
             return False
-        defaults = env_settings_class(name, "goal").model_validate({}).model_dump()
+        scene = {"scene": "paper"} if name in GOAL_DISTANCES else {}
+        if scene and not self.settings.get("env.scene"):
+            return False
+        defaults = env_settings_class(name, "goal").model_validate(scene).model_dump()
         stock = {k: scalar(v) for k, v in leaves(defaults, "env.")}
         return all(stock.get(key) == value for key, value in self.env(*apart_from))
 
@@ -173,7 +177,7 @@ def shown(value: Any) -> str:
 
 def pairs(group: Group, keys: Iterable[str]) -> str:
     """Return some of a group's settings, as `field=value`."""
+    values = {"env.scene": "default"} | group.settings
     return " ".join(
-        f"{key.removeprefix('algo.').removeprefix('env.')}={shown(group.settings.get(key))}"
-        for key in keys
+        f"{key.removeprefix('algo.').removeprefix('env.')}={shown(values.get(key))}" for key in keys
     )

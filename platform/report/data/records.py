@@ -42,6 +42,8 @@ class Record:
     counts: dict[str, float] = field(default_factory=dict)
     score: dict[str, float | None] = field(default_factory=dict)
     """By dotted key. Empty unless the run finished."""
+    learned_nothing: bool = False
+    """By the run's own verdict."""
     progress: dict[str, Values] = field(default_factory=dict)
     """Columns of `progress.csv`, with NaN in their gaps."""
     version: str = ""
@@ -142,6 +144,7 @@ def _read_summary(record: Record, folder: RunFolder) -> None:
     if not all(isinstance(value, kind) for value, kind in shapes):
         raise InputError("summary.json is damaged: its score, versions or warnings have no shape.")
     record.status = str(summary["status"])
+    record.learned_nothing = summary.get("learned") is False
     record.counts = {key: number(summary[key]) for key in _COUNTS}
     record.version = str(summary["versions"].get("blockrl", ""))
     record.notes += [str(note) for note in (summary.get("error"), *warnings) if note]

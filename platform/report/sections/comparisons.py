@@ -22,7 +22,12 @@ def results_table(place: str, caption: str, scores: dict[Group, dict[str, Cell]]
     rivals = split(scores, lambda group: (group.env(), group.title))
     chosen = {best(same) for same in rivals if len(same) > 1}
     rows = [
-        {**_names(group), **cells, "Best": "yes" if group in chosen and group.finished else ""}
+        {
+            **_names(group),
+            **cells,
+            "Best": "yes" if group in chosen and group.finished else "",
+            "Learned nothing": _unlearned(group),
+        }
         for group, cells in scores.items()
     ]
     folded = len(rows) >= _FOLDED_FROM_ROWS
@@ -88,6 +93,11 @@ def whole(count: float | None) -> Cell:
 def typical(group: Group, key: str) -> Cell:
     """Return the median of one of the finished seeds' counts."""
     return whole(median([run.counts[key] for run in group.finished]))
+
+
+def _unlearned(group: Group) -> str:
+    count = sum(run.learned_nothing for run in group.finished)
+    return f"{count} of {len(group.finished)}" if count else ""
 
 
 def _names(group: Group) -> dict[str, Cell]:

@@ -112,7 +112,7 @@ def _seed_range(seeds: Seeds) -> int | str:
 
 def _episodes_by_horizon(place: str, groups: list[Group], family: list[Group]) -> Iterator[Block]:
     ours = _series(family, "env.horizon", _SOLVE)
-    as_paper = family[0].settings["env.name"] == "lock" and family[0].is_stock("env.horizon")
+    as_paper = family[0].settings["env.name"] == "lock" and family[0].is_papers_task("env.horizon")
     as_paper &= any(group.beside_papers for group in family)
     if not ours or not (as_paper or "env.horizon" in varied(family)):
         return

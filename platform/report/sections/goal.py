@@ -29,8 +29,8 @@ from blockrl.platform.report.sections.shifts import shift_blocks
 
 _UNITS = dict.fromkeys(("reach", "push", "push-two", "pickup"), " (m)") | {"door": " (rad)"}
 _THEIR_SCENES = (
-    f"Published figures were read off the plots of {published.PASF_PAPER}, and come from their "
-    "scenes and domains, which are not ours."
+    f"Published figures were read off the plots of {published.PASF_PAPER}, whose pictures "
+    "and videos are not ours."
 )
 
 
@@ -44,7 +44,7 @@ def goal_blocks(place: str, groups: list[Group]) -> Iterator[Block]:
     tasks = split(groups, Group.env)
     for task in tasks:
         finished = [group for group in champions(task) if group.finished]
-        comparable = [group for group in finished if group.beside_papers and group.is_stock()]
+        comparable = [group for group in finished if group.beside_papers and group.is_papers_task()]
         theirs = published.GOAL_DISTANCES.get(name, {}) if comparable else {}
         if finished:
             where = titled(place, task[0].task)

@@ -33,6 +33,7 @@ PAPERS = {
     "tasid_lava_height": {"env.height": [10, 20, 40, 60, 80, 100], "seed": range(5)},
     "pasf_mmd": {
         **TUNING,
+        "env.scene": ["paper"],
         "algo.alpha_mmd": [0, 100, 200, 1000],
         "algo.alpha_diff": [0, 0.04, 0.1, 1],
     },
@@ -71,6 +72,14 @@ def test_the_main_comparison_has_every_method_and_the_reference():
     found = resolved("pasf_main", ["algo.name", "algo.train_on", "env.name", "seed"])
 
     assert found == sorted((*method, task, seed) for method, task, seed in cells)
+
+
+@pytest.mark.parametrize("name", ["pasf_main", "pasf_ablations"])
+@pytest.mark.parametrize("given", [{}, {"env.scene": None}])
+def test_the_comparisons_are_in_the_papers_scenes_unless_told_otherwise(name, given):
+    scenes = resolved(name, ["env.scene"], given | {"seed": 0})
+
+    assert set(scenes) == {(given.get("env.scene", "paper"),)}
 
 
 def test_the_ablations_start_from_each_tasks_own_coefficients():
