@@ -231,7 +231,7 @@ def _title(env: str) -> str:
 
 def _earlier(group: pd.DataFrame) -> str:
     """Return the mark of runs that chose their own controller, and so do not name it."""
-    return " ¶" * bool(group["controller"].isna().any())
+    return " ¶" * bool("controller" not in group or group["controller"].isna().any())
 
 
 def _verdict(group: pd.DataFrame, met: object) -> str:
