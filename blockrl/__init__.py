@@ -30,6 +30,7 @@ def _from_platform(reference: str) -> Any:
 hooks.trial_folder = _from_platform("train.tune_trials:TrialFolder")
 hooks.migrate_settings = _from_platform("runs.migrations.specs:renamed")
 hooks.migrate_state = _from_platform("runs.migrations.checkpoints:migrate_state")
+hooks.migrate_progress = _from_platform("runs.migrations.records:migrate_progress")
 hooks.migrate_policy = _from_platform("runs.migrations.policies:migrate_policy")
 hooks.migrate_package = _from_platform("runs.migrations.pickles:alias_classes")
 register_gymnasium_ids()

@@ -88,7 +88,9 @@ class PlainRun:
         for name in chunk_names(packed.manifest):
             unpacker.put(name, packed.chunk(name))
         self.trainer.load_state_dict(unpacker.state())
-        self.workers.progress = Progress(**json.loads(json.dumps(other.workers.progress.saved())))
+        self.workers.progress = Progress.restored(
+            json.loads(json.dumps(other.workers.progress.saved()))
+        )
 
     def finish(self) -> Score:
         """Train to the end, and return the score."""

@@ -4,10 +4,11 @@ import math
 import reprlib
 import time
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
-from typing import Any, Concatenate, Generic, ParamSpec, TypeVar
+from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar
 
+from blockrl.algorithms.core import hooks
 from blockrl.algorithms.core.collector import RolloutRequest
 from blockrl.algorithms.core.policy import Arrays, Snapshot
 from blockrl.algorithms.core.settings import AlgoSettings, Stop
@@ -66,7 +67,7 @@ class Progress:
     env_steps: int = 0
     finished: bool = False
     """Set by a method that has nothing left to do, whatever the budget."""
-    owing: bool = False
+    updates_pending: bool = False
     """Set by a method that has yet to learn from some steps. Only `stop.iterations` ends it."""
     planned_iterations: int | None = None
     """Set by a method that knows its length, for the progress bar."""
@@ -74,6 +75,11 @@ class Progress:
     """Plain JSON that a method keeps between iterations, such as its past scores."""
     warnings: list[str] = field(default_factory=list)
     """What the user should know of the current policy. Shown, and kept in `summary.json`."""
+
+    @classmethod
+    def restored(cls, saved: Mapping[str, Any]) -> Self:
+        """Return what a checkpoint of any format holds."""
+        return cls(**hooks.migrate_progress(saved))
 
     def saved(self) -> dict[str, Any]:
         """Return a copy for a checkpoint, or raise `InputError` if JSON cannot hold the notes."""
@@ -89,7 +95,7 @@ class Progress:
         share = stop.share_spent(
             {"episodes": self.episodes, "env_steps": self.env_steps, "iterations": self.iteration}
         )
-        if self.owing and self.iteration < (stop.iterations or math.inf):
+        if self.updates_pending and self.iteration < (stop.iterations or math.inf):
             share = min(share, 0.99)
         if self.planned_iterations:
             share = max(share, min(self.iteration / self.planned_iterations, 0.99))

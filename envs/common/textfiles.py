@@ -9,13 +9,14 @@ _LATIN_PAGES = ("cp1252", "cp1250", "cp1254")
 """Windows' Western, Central European and Turkish. A file does not say which it is in."""
 
 
-def read_text(path: Path, what: str, max_bytes: int) -> str:
+def read_text(path: Path, what: str, max_bytes: int, *, strict: bool = True) -> str:
     """Return the text, with its own line ends.
 
     Args:
         path: A file in Unicode, or one that reads the same in each of Windows' Latin code pages.
         what: What to call the file in a message, such as "spec".
         max_bytes: A longer file is refused, unread.
+        strict: False takes the Western code page, where they differ.
     """
     try:
         with path.open("rb") as file:
@@ -28,7 +29,7 @@ def read_text(path: Path, what: str, max_bytes: int) -> str:
         text = data.decode(json.detect_encoding(data))
     except UnicodeDecodeError:
         text, *others = (data.decode(page, "replace") for page in _LATIN_PAGES)
-        if "\0" not in text and not is_stored(path):
+        if strict and "\0" not in text:
             _refuse_ambiguous(f"The {what} {path}", text, *others)
     if "\0" in text:
         raise InputError(f"The {what} {path} is not a text file. Save it as UTF-8 text.")
@@ -40,9 +41,3 @@ def _refuse_ambiguous(name: str, *readings: str) -> None:
         if len(ways := dict.fromkeys(lines)) > 1:
             shown = " or ".join(repr(line[:80]) for line in ways)
             raise InputError(f"{name}, line {number}, may read {shown}. Save it as UTF-8.")
-
-
-def is_stored(path: Path) -> bool:
-    """Return whether it is a run's own copy, which keeps the reading that the run began with."""
-    inputs = path.parent.parent
-    return inputs.name == "inputs" and inputs.with_name("summary.json").exists()

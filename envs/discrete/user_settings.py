@@ -41,6 +41,8 @@ class UserTargetSettings(UserEnvSettings):
     """A CSV table, `module:function`, a deterministic environment, or false: PPO needs none."""
     simulator_kwargs: dict[str, Any] = {}
     """Keyword arguments for a simulator that is a function or an environment."""
+    strict_table: bool = True
+    """Refuse a table with two readings. False: it is Windows-1252, and commas only part cells."""
     start: list[str] = []
     """The state that episodes start in, or a list. Left out: where the simulator's resets lead."""
     horizon: int | None = Field(None, ge=1, le=_LONGEST_HORIZON)  # type: ignore[assignment]
@@ -131,7 +133,7 @@ class UserTargetSettings(UserEnvSettings):
         if simulator is False:
             return Simulator.blank(self.horizon, len(actions))
         if isinstance(simulator, Path):
-            return read_simulator(simulator, *sizes)
+            return read_simulator(simulator, *sizes, strict=self.strict_table)
         if simulator is not None and (function := self._function(simulator)):
             if not self.start:
                 raise InputError("env.start is required, since env.simulator is a function.")

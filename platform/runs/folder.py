@@ -22,7 +22,7 @@ from blockrl.platform.runs.files import (
 )
 from blockrl.platform.runs.inputs import keep_inputs
 from blockrl.platform.runs.migrations.planner import with_pusher
-from blockrl.platform.runs.migrations.specs import with_fingerprint
+from blockrl.platform.runs.migrations.specs import with_fingerprint, with_lenient_table
 from blockrl.platform.runs.progress_log import read_rows
 from blockrl.platform.runs.trust import import_remembered, remember_plugins
 from blockrl.platform.spec.raw import RawSpec, spec_from_file
@@ -63,7 +63,9 @@ class RunFolder:
         if not self.spec_file.is_file():
             raise InputError(f"{self.path} is not a run: it has no spec.yaml.")
         stored = import_remembered(spec_from_file(self.spec_file, overrides or {}))
-        values = with_fingerprint(stored.values, self.policy_dir / "policy.json")
+        values = with_fingerprint(
+            with_lenient_table(stored.values), self.policy_dir / "policy.json"
+        )
         values = with_pusher(values, self.policy_dir / "weights.safetensors")
         return resolve(_in_bundled_env(replace(stored, values=values)))
 

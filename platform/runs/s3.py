@@ -19,6 +19,7 @@ from pyarrow import fs
 
 from blockrl.envs.common.errors import InputError
 from blockrl.platform.runs.files import ATTACHMENTS, CHECKPOINTS, SWEEP_RECORD, json_bytes
+from blockrl.platform.runs.migrations.records import predates_digests
 from blockrl.platform.runs.storage import WorkingCopy
 
 _MANIFEST = "manifest.json"
@@ -137,12 +138,13 @@ class S3Storage:
         return {"files": sorted(names - {_MANIFEST})}
 
     def stored_manifest(self) -> dict[str, Any] | None:
-        """Return `manifest.json`, unless it is missing or damaged. An older one has no digest."""
+        """Return `manifest.json`, unless it is missing or damaged."""
         try:
             manifest = dict(json.loads(self.get(_MANIFEST, self.patience)))
         except (FileNotFoundError, ValueError, TypeError):
             return None
-        return manifest if manifest.get("digest") in (None, _digest(manifest)) else None
+        intact = predates_digests(manifest) or manifest.get("digest") == _digest(manifest)
+        return manifest if intact else None
 
     def get(self, name: str, patience: float = _PATIENCE_S) -> bytes:
         """Return a file."""

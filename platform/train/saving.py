@@ -58,7 +58,7 @@ class Saver(RunWriter):
         self._reader = Reader(LocalStorage(working_copy.path), say)
         saved = self._reader.restore(algorithm.learners)
         if saved:
-            algorithm.workers.progress = Progress(**saved["progress"])
+            algorithm.workers.progress = Progress.restored(saved["progress"])
             say(f"Continuing after iteration {algorithm.workers.progress.iteration}.")
         self.saved_iteration = algorithm.workers.progress.iteration
         self._due_at = time.monotonic()

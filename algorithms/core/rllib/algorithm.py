@@ -204,7 +204,7 @@ class MethodAlgorithm(NoFolderOutsideTune, Algorithm):
         """Take over what `get_state` returned."""
         super().set_state(state)
         if _PROGRESS in state:
-            self.workers.progress = Progress(**state[_PROGRESS])
+            self.workers.progress = Progress.restored(state[_PROGRESS])
             self._scores, self.history = dict(state.get(_SCORES, {})), list(state.get(_HISTORY, []))
 
     def _sync_runners(self) -> None:

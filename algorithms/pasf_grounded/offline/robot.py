@@ -54,7 +54,9 @@ def iterate(workers: GoalWorkers, learn_epoch: Callable[[int], Metrics]) -> Metr
     idle = time.perf_counter() - played if _steps_left(workers) else 0.0
     _store(workers, batches)
     progress.notes["epochs"] = epoch + 1
-    progress.owing = epoch < math.ceil((progress.env_steps - warmup) / (episodes * horizon))
+    progress.updates_pending = epoch < math.ceil(
+        (progress.env_steps - warmup) / (episodes * horizon)
+    )
     return metrics | {"time/robot_idle_s": idle}
 
 

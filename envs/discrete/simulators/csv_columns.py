@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from blockrl.envs.common.errors import InputError
-from blockrl.envs.common.textfiles import is_stored, read_text
+from blockrl.envs.common.textfiles import read_text
 
 MAX_ROWS = 500_000
 MAX_BYTES = 32 << 20
@@ -98,7 +98,13 @@ class Sheet:
 
 
 def read_sheet(
-    path: Path, what: str, required: Sequence[str], optional: Sequence[str], measured: str
+    path: Path,
+    what: str,
+    required: Sequence[str],
+    optional: Sequence[str],
+    measured: str,
+    *,
+    strict: bool,
 ) -> Sheet:
     """Return the named columns. Titles above the header, blank rows and other columns are skipped.
 
@@ -108,8 +114,9 @@ def read_sheet(
         required: Columns that it must have, with no empty cell.
         optional: Columns that it may have.
         measured: The column whose numbers may have decimals.
+        strict: Refuse letters that depend on the code page, and a comma that may mark decimals.
     """
-    text = read_text(path, what, MAX_BYTES)
+    text = read_text(path, what, MAX_BYTES, strict=strict)
     lines = io.StringIO(text, newline="").readlines()
     header_line, delimiter, header = _find_header(path, lines, required)
     body = "".join(lines[header_line:])
@@ -147,7 +154,7 @@ def read_sheet(
             sheet.columns[name].append(cells[place])
     if not sheet.lines:
         raise _error(path, header_line, "no rows follow this header. Add them below it.")
-    if delimiter == "," and not is_stored(path):
+    if strict and delimiter == ",":
         _check_split_numbers(sheet, rows, header, places[measured], set(places.values()))
     return sheet
 

@@ -24,16 +24,17 @@ class _Move(NamedTuple):
     row: int
 
 
-def read_simulator(path: Path, starts: Sequence[str], horizon: int, actions: range) -> Simulator:
+def read_simulator(
+    path: Path, starts: Sequence[str], horizon: int, actions: range, *, strict: bool = True
+) -> Simulator:
     """Return the simulator in a CSV file, or raise `InputError`.
 
     It holds only the states that the starts can reach within the horizon, numbered in the order
     of reaching them, so the order of the rows does not matter.
     """
     required = ("state", "action", "next_state", "reward")
-    table = _Table(
-        read_sheet(path, "simulator table", required, ("step",), "reward"), horizon, actions
-    )
+    sheet = read_sheet(path, "simulator table", required, ("step",), "reward", strict=strict)
+    table = _Table(sheet, horizon, actions)
     return table.simulator(list(dict.fromkeys(table.find_start(start) for start in starts)))
 
 

@@ -58,10 +58,18 @@ def with_fingerprint(values: dict[str, Any], policy_file: Path) -> dict[str, Any
     return values | kept
 
 
+def with_lenient_table(values: dict[str, Any]) -> dict[str, Any]:
+    """Return a run's spec, whose own copy of a table reads as it did in formats 1 to 3."""
+    own = str(values.get("env.simulator")).startswith("inputs/")
+    old = values.get("format") in (1, 2, 3)
+    return {"env.strict_table": False} | values if own and old else values
+
+
 def comparable(values: dict[str, Any]) -> dict[str, Any]:
     """Return settings that are equal for like runs of any format. None stands for a default."""
     values = values | {key: values.get(key) or None for key in ("algo.stop_early", "env.start")}
     values["algo.mend"] = None if values.get("algo.mend", True) else False
+    values.pop("env.strict_table", None)
     values["algo.standardise"] = values.get("algo.standardise") or None
     for key, unstated in (("algo.compile", "auto"), ("algo.pixel_variance", 1)):
         if values.get(key) == unstated:

@@ -108,17 +108,6 @@ def test_a_fault_is_named_with_its_line(read, text, message):
         read(text)
 
 
-def test_a_runs_own_copy_keeps_the_reading_that_it_began_with(tmp_path):
-    (folder := tmp_path / "inputs/env.simulator").mkdir(parents=True)
-    (tmp_path / "summary.json").write_text("{}")
-    (folder / "t.csv").write_text(NOTED + "a,0,a,1,5\na,1,a,0,12\n")
-
-    assert table.read_simulator(folder / "t.csv", ["a"], 1, range(2)).rewards[0, 0].tolist() == [
-        1,
-        0,
-    ]
-
-
 @pytest.mark.parametrize(
     ("name", "rewards", "cells"),
     [("done", "10", "10"), ("Prob", "10", "11"), ("id", "10", "12"), ("n", ["1", "0.0"], "57")],

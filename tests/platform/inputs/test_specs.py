@@ -11,7 +11,6 @@ from hypothesis import given, seed, settings
 from hypothesis import strategies as st
 
 from blockrl import InputError
-from blockrl.envs.common.textfiles import read_text
 from blockrl.platform.spec.raw import spec_from_file, spec_from_names
 from blockrl.platform.spec.resolve import resolve
 from blockrl.platform.spec.syntax import MAX_BYTES, parse_overrides, read_yaml, write_yaml
@@ -117,14 +116,6 @@ def test_no_reaches_an_environment_as_false_unless_it_is_quoted():
     assert [*parse_overrides(["env.kwargs.icy=no", "env.start=no"]).values()] == [False, "no"]
     Path("spec.yaml").write_text(write_yaml(values))
     assert read_yaml(Path("spec.yaml")) == values
-
-
-def test_a_runs_own_copy_of_a_table_is_read_as_windows_1252_as_it_was_when_stored():
-    (table := Path("run/inputs/0/table.csv")).parent.mkdir(parents=True)
-    table.write_text("arrière", encoding="cp1252")
-    Path("run/summary.json").write_text("{}")
-
-    assert read_text(table, "table", 100) == "arrière"
 
 
 ALIASES = "a0: &a0 [x, x]\n" + "".join(f"a{i}: &a{i} [{f'*a{i - 1}, ' * 9}]\n" for i in range(1, 9))

@@ -208,6 +208,14 @@ def test_one_lost_object_costs_no_run(lost, bucket, ray_cluster, cli):
         assert_as_if_unbroken("ppo", path)
 
 
+@pytest.mark.parametrize(("version", "trusted"), [(2, True), (3, False)])
+def test_only_an_old_manifest_may_lack_its_digest(version, trusted, bucket):
+    manifest = {"format": version, "files": ["spec.yaml"]}
+    bucket.put_object(Bucket="runs", Key="old/manifest.json", Body=json.dumps(manifest))
+
+    assert (find_storage("s3://runs/old").stored_manifest() == manifest) == trusted
+
+
 @pytest.mark.parametrize("status", ["failed", "interrupted"])
 def test_status_does_not_expect_a_run_that_has_stopped_to_end(status, bucket, cli):
     with find_storage(address := f"s3://runs/{status}").writing() as working_copy:

@@ -158,3 +158,22 @@ def test_a_run_from_before_the_planner_goes_on_under_a_named_controller(
         assert cli("resume", run, "stop.iterations=3").status == 0
         assert summary(run)["score"]["controller"] == controller
         assert blockrl.load_policy(run).plans == (controller == "planner")
+
+
+@pytest.mark.parametrize("version", [2, FORMAT])
+def test_only_an_old_runs_own_table_may_have_two_readings(tmp_path, version):
+    (table := tmp_path / "inputs/0/t.csv").parent.mkdir(parents=True)
+    rows = [f"arrière,{action},arrière,{1 - action % 2},{5 + 7 * action}" for action in range(4)]
+    table.write_text("\n".join(["state,action,next_state,reward,visits", *rows]), "cp1252")
+    env = {"name": "FrozenLake-v1", "simulator": "inputs/0/t.csv", "start": "arrière", "horizon": 1}
+    spec = {"format": version, "algo": {"name": "ppo"}, "env": env}
+    (tmp_path / "spec.yaml").write_text(json.dumps(spec))
+    settings = RunFolder(tmp_path).read_spec().problem.env
+
+    if version == FORMAT:
+        with pytest.raises(blockrl.InputError, match="may read"):
+            _ = settings.build().task_spec
+    else:
+        simulator = settings.build().task_spec.simulator
+        assert simulator.labels == ("arrière",)
+        assert simulator.rewards[0, 0].tolist() == [1, 0, 1, 0]
