@@ -47,8 +47,10 @@ def toy_run(name, steps, horizon=30, preset="cpu", toy=None, **algo):
 
 
 def test_mpc_finds_the_hand_and_pushes_the_block_to_its_goal_with_no_reward():
-    small = {"hidden": (64, 64), "members": 2, "plans": 32, "updates_per_step": 0.5}
-    run = toy_run("mpc", 8400, 60, toy={"block": True, "fault": "reward"}, **small)
+    small = {"hidden": (64, 64, 64), "members": 2, "plans": 32, "updates_per_step": 0.5, "lr": 5e-3}
+    # The way round the block is longer than the default plan.
+    far = {"plan_steps": 16, "gamma": 0.95}
+    run = toy_run("mpc", 8400, 60, toy={"block": True, "fault": "reward"}, **small, **far)
 
     score = run.finish()
 

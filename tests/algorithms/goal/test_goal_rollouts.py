@@ -192,7 +192,8 @@ def test_the_graph_acts_as_the_policy_does(users_run):
     graph = policy.graph()
     images = np.random.default_rng(0).integers(256, size=(2, 3, 60, 96, 3), dtype=np.uint8)
 
-    actions = graph.module(*torch.tensor(images)).numpy()
+    (actions,) = graph.module(*torch.tensor(images))
+    actions = actions.numpy()
 
     expected = [
         policy.act(dict(zip(graph.inputs, pair, strict=True))) for pair in zip(*images, strict=True)

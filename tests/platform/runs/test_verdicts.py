@@ -65,7 +65,7 @@ def test_the_likeliest_cause_is_named(given, cause):
 
 
 def test_the_verdict_is_on_the_screen_in_the_summary_and_in_the_report(cli, ray_cluster):
-    reckless = words("pasf-grounded", {"algo.lr": 1, "algo.model_lr": 1, "algo.eval_episodes": 8})
+    reckless = words("pasf-grounded", {"algo.model_lr": 1, "algo.eval_episodes": 8})
 
     result = cli("train", *reckless, "resources.runners=0", "resources.learners=0", "--out", "run")
     cli("report", "run")
