@@ -126,7 +126,7 @@ def ground(workers: GroundedWorkers) -> Metrics:
         workers.progress.warnings.append(_NO_BACKGROUND if agreement == 1 else _NO_FOREGROUND)
     checks = {"agreement": agreement, **_fit_teacher(workers)}
     notes["objects"] = checks["objects"]
-    learn(Grounded.fit_student, settings.grounding_updates)
+    learn(Grounded.fit_student, settings.grounding_updates, first=True)
     learn(GoalTrainer.refresh, skewed=True)
     learn(Grounded.scale_steps)
     _fit_controller(workers)

@@ -24,6 +24,8 @@ _WIDER = 1.25
 _LAST_STEP = 4.0
 _EFFORT = 0.02
 """The cost of a squared action, in usual steps. It calms the hand at its goal."""
+_DRIFT_RATE, _MOST_DRIFT = 0.15, 0.25
+"""Of the moving average of the model's error, and the most of that which counts, in usual steps."""
 
 
 class Planner(nn.Module):
@@ -77,6 +79,7 @@ class Planner(nn.Module):
         return planning.blank_plan(self.table, count) | {
             "expected_state": zeros(count, size),
             "last_state": zeros(count, size),
+            "drift": zeros(count, size),
             "last_action": zeros(count, self.table.shape[-1]),
             "started": zeros(count),
         }
@@ -133,7 +136,8 @@ class Planner(nn.Module):
         noise: Tensor | None,
     ) -> tuple[Tensor, Memory]:
         """Return the actions, and the rest of the plans. With `noise`, explore."""
-        now = states, self._moves(states, memory), memory["last_action"][:, None], goals
+        moves, drift = self._moves(states, memory), self._drift(states, memory)
+        now = states, moves, drift, memory["last_action"][:, None], goals
         costs = partial(self._costs, relations, now, noise is not None)
         sizes = self.settings["plans"], self.settings["plan_rounds"]
         return planning.plan_ahead(costs, self.table, memory, *sizes, noise)
@@ -147,6 +151,7 @@ class Planner(nn.Module):
         return {
             "expected_state": path[1].mean(0),
             "last_state": states,
+            "drift": self._drift(states, memory),
             "last_action": actions,
             "started": torch.ones_like(memory["started"]),
         }
@@ -156,21 +161,27 @@ class Planner(nn.Module):
         moves = (states + memory["expected_state"]) / 2 - memory["last_state"]
         return moves * memory["started"][:, None]
 
+    def _drift(self, states: Tensor, memory: Memory) -> Tensor:
+        """Return the model's recent error on the robot, which would hold that short of its goal."""
+        most = _MOST_DRIFT * self.change * (self.gain > 0)
+        error = (states - memory["expected_state"]).minimum(most).maximum(-most)
+        return memory["drift"].lerp(error, _DRIFT_RATE) * memory["started"][:, None]
+
     def _costs(
         self, relations: Relations, now: tuple[Tensor, ...], exploring: bool, plans: Tensor
     ) -> Tensor:
         count, actions = plans.shape[1], plans.flatten(0, 1)
-        states, moves, last, goals = (
+        states, moves, drift, last, goals = (
             x[:, None].expand(-1, count, *x.shape[1:]).flatten(0, 1) for x in now
         )
         path = self.predict(self.model, relations, states, moves, torch.cat([last, actions], dim=1))
-        latents = path[..., : goals.shape[1]]
+        ahead = torch.arange(len(path), dtype=path.dtype, device=path.device)
+        latents = (path + ahead[:, None, None, None] * drift)[..., : goals.shape[1]]
         if relations.objects:
             costs = self._object_costs(relations, latents, goals, exploring)
         else:
             costs = self.distance(latents[1:], goals)
-        ahead = torch.arange(len(costs), dtype=costs.dtype, device=costs.device)
-        weights = self.settings["gamma"] ** ahead
+        weights = self.settings["gamma"] ** ahead[:-1]
         weights = torch.cat([weights[:-1], _LAST_STEP * weights[-1:]])
         effort = _EFFORT * length(self.change[: relations.axes])
         total: Tensor = weights @ costs.mean(1) + effort * actions.square().sum((1, 2))

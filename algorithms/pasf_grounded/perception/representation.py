@@ -147,10 +147,10 @@ class GroundedRepresentation(Representation[PASFGroundedSettings]):
         self.teacher.settle(None)
         self.student.use(torch.ones_like(self.student.network.used))
 
-    def fit_student(self, updates: int) -> Metrics:
+    def fit_student(self, updates: int, first: bool = False) -> Metrics:
         """Train the policy's encoder, and its uncertainty. Stored latents are then stale."""
         metrics = self.student.fit(self, updates)
-        return metrics | self.uncertainty.fit(self, math.ceil(_CHECKED * updates))
+        return metrics | self.uncertainty.fit(self, math.ceil(_CHECKED * updates), first)
 
     def refresh_oldest(self, count: int) -> None:
         """Encode so many frames of replay again, in turn. The labels stay, so the rest will do."""

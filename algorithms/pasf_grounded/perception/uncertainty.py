@@ -15,6 +15,8 @@ from blockrl.algorithms.pasf_grounded.perception.labelled import Labelled
 from blockrl.algorithms.pasf_grounded.settings import PASFGroundedSettings
 
 _PASSES, _BATCH, _RATE = 4, 128, 1e-3
+_FIRST_PASSES, _FIRST_UPDATES = 24, 1200
+"""A first fit on few frames takes more passes, or it would call a sound encoder blind."""
 _EMPTY = 8
 """One batch of frames in so many shows scenery alone."""
 _FLOOR = 0.01
@@ -33,7 +35,7 @@ class Uncertainty(Part[PASFGroundedSettings]):
         weights = self.policy.log_error.parameters()
         self.optimizer = trainer.adam((weights, _RATE), name="uncertainty")
 
-    def fit(self, grounded: Labelled, batches: int) -> Metrics:
+    def fit(self, grounded: Labelled, batches: int, first: bool) -> Metrics:
         """Read so many batches of frames, and take a few updates for each."""
         if not batches:
             return {}
@@ -54,7 +56,8 @@ class Uncertainty(Part[PASFGroundedSettings]):
 
         objective = Objective(self.optimizer, forward, loss, gains=False)
         rows = self.trainer.rows(_BATCH)
-        return self.trainer.train_on_draws(objective, _PASSES * batches, rows, draw)
+        updates = max(_PASSES * batches, first * min(_FIRST_PASSES * batches, _FIRST_UPDATES))
+        return self.trainer.train_on_draws(objective, updates, rows, draw)
 
     @torch.no_grad()
     def _measure(self, grounded: Labelled, batches: int) -> tuple[Tensor, Tensor]:

@@ -74,7 +74,7 @@ def share_and_held_out_error_by_gain(seed):
     task = Slider(domains=["train/0", "test/0", "test/1"])
     actions = np.float32(np.random.default_rng(0).uniform(-1, 1, (12, HORIZON, 1)))
     held_out = vars(play(task, "train/0", range(12), replaying(actions), HORIZON))
-    run = toy_run("pasf-grounded", task, **SMALL, seed=seed)
+    run = toy_run("pasf-grounded", task, **SMALL, seed=seed, lost_above=None)
     run.step()
     found, model = [], run.trainer.policy.planner.model
     layer = model.weights[-1], model.biases[-1]
@@ -90,8 +90,7 @@ def share_and_held_out_error_by_gain(seed):
 
 
 def test_one_look_carries_over_by_pasting_and_the_held_out_score_tells():
-    # One run in five is far off at this size, and which one depends on the processor's rounding.
-    found = np.median([share_and_held_out_error_by_gain(seed) for seed in range(3)], axis=0)
+    found = np.array([share_and_held_out_error_by_gain(seed) for seed in range(3)])
 
-    assert max(found[0]) < 0.25
-    assert (np.diff(found, axis=0) > 0.3).all()
+    assert (np.median(found[:, 0], axis=0) < 0.25).all()
+    assert (np.diff(found, axis=1) > 0.3).all()
