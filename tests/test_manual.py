@@ -2,7 +2,6 @@
 
 import re
 import runpy
-import shutil
 import subprocess
 import sys
 
@@ -37,9 +36,10 @@ def on(cluster):
     return cluster.env | {"RAY_ADDRESS": cluster.address, "MPLBACKEND": "agg"}
 
 
-def build(folder, site):
-    command = [sys.executable, "-m", "mkdocs", "build", "--site-dir", site]
-    return subprocess.run(command, cwd=folder, capture_output=True, text=True, check=False)
+@pytest.fixture
+def build(monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "docs/site")
+    return runpy.run_path(f"{ROOT}/docs/site/build.py")["build"]
 
 
 def test_every_tutorial_is_run():
@@ -82,12 +82,11 @@ def test_the_notebook_runs(cluster, tmp_path):
     assert list(blockrl.load_runs(tmp_path / "runs")["status"]) == ["finished"] * 18
 
 
-def test_the_site_builds_and_its_reference_comes_from_the_code(tmp_path):
-    result = build(ROOT, tmp_path)
+def test_the_site_builds_and_its_reference_comes_from_the_code(build, tmp_path):
+    assert build(ROOT, tmp_path) == 0
 
-    assert result.returncode == 0, result.stderr
     settings, commands, api = (
-        BeautifulSoup((tmp_path / f"docs/reference/{name}.html").read_bytes(), "html.parser")
+        BeautifulSoup((tmp_path / f"site/docs/reference/{name}.html").read_bytes(), "html.parser")
         .find("article")
         .get_text()
         for name in ("settings", "commands", "api")
@@ -98,20 +97,24 @@ def test_the_site_builds_and_its_reference_comes_from_the_code(tmp_path):
     assert all(name in api for name in (*blockrl.__all__, "check_method", "GoalParts"))
 
 
+def test_every_page_is_in_the_sites_menu():
+    menu = (ROOT / "docs/site/mkdocs.yml").read_text("utf-8").split()
+
+    assert {str(page.relative_to(ROOT)) for page in ROOT.glob("docs/**/*.md")} <= set(menu)
+
+
 @pytest.mark.parametrize("link", ["docs/gone.md", "docs/kept.md#gone", "examples/gone.py"])
-def test_a_broken_link_fails_the_build(link, tmp_path):
-    config = YAML().load(ROOT / "mkdocs.yml")
-    config |= {"nav": ["README.md", "docs/kept.md"], "hooks": config["hooks"][:1]}
-    del config["watch"], config["plugins"], config["theme"]
-    YAML().dump(config, tmp_path / "mkdocs.yml")
-    shutil.copytree(ROOT / "docs/site", tmp_path / "docs/site")
+def test_a_broken_link_fails_the_build(link, build, tmp_path, capfd):
+    (tmp_path / "docs/site").mkdir(parents=True)
+    (tmp_path / "docs/site/mkdocs.yml").write_text("{site_name: test, docs_dir: pages}")
     (tmp_path / "docs/kept.md").write_text("# Kept")
     (tmp_path / "README.md").write_text(f"[Kept](docs/kept.md#kept) and [gone]({link})")
 
-    result = build(tmp_path, tmp_path / "site")
+    with pytest.raises(SystemExit) as stopped:
+        sys.exit(build(tmp_path, tmp_path / "site"))
 
-    assert result.returncode and link in result.stderr
-    assert "with 1 warnings" in result.stdout + result.stderr
+    said = re.sub(r"\x1b\[[\d;]*m", "", capfd.readouterr().err)
+    assert stopped.value.code and link in f"{stopped.value} {said}"
 
 
 def test_the_citation_is_of_this_version():

@@ -1,15 +1,10 @@
-"""A MkDocs hook that fills the reference pages from the code."""
+"""Fill the reference pages from the code."""
 
 import html
 import json
-import shutil
 from collections.abc import Iterator
-from pathlib import Path
-from typing import Any
 
 import typer
-from mkdocs.config.defaults import MkDocsConfig
-from mkdocs.plugins import event_priority
 from pydantic import BaseModel
 
 from blockrl.algorithms.core.registry.methods import ALGORITHMS
@@ -23,16 +18,7 @@ from blockrl.platform.cli.commands import app
 from blockrl.platform.spec.sections import Sections
 
 
-@event_priority(100)  # Before mkdocstrings, which drops a path that is not there yet.
-def on_config(config: MkDocsConfig) -> None:
-    """Copy the package for mkdocstrings, which skips `platform/` for want of an `__init__.py`."""
-    root = Path(config.docs_dir).parent
-    shutil.rmtree(copy := root / "build/api/blockrl", ignore_errors=True)
-    shutil.copytree(root / "blockrl", copy, ignore=shutil.ignore_patterns("__pycache__"))
-    (copy / "platform/__init__.py").touch()
-
-
-def on_page_markdown(markdown: str, **_: Any) -> str:
+def filled(markdown: str) -> str:
     """Return a page with its `<!-- commands -->` or `<!-- settings -->` filled in."""
     for name, blocks in (("commands", _commands), ("settings", _settings)):
         if (mark := f"<!-- {name} -->") in markdown:

@@ -1,19 +1,10 @@
+# Zensical's settings. Paths are in the folder that build.py fills.
 site_name: blockrl
 site_description: Reinforcement learning that transfers to unseen domains
-site_dir: build/site
-strict: true
+docs_dir: pages
 use_directory_urls: false
-hooks: [docs/site/layout.py, docs/site/reference.py]
-watch: [README.md, CONTRIBUTING.md, CHANGELOG.md, examples]
-
-validation:
-  omitted_files: warn
-  absolute_links: warn
-  unrecognized_links: warn
-  anchors: warn
 
 theme:
-  name: material
   font: false
   features: [content.code.copy, navigation.footer, navigation.tabs, navigation.sections, toc.integrate]
 
@@ -27,7 +18,7 @@ plugins:
   - mkdocstrings:
       handlers:
         python:
-          paths: [build/api]  # See docs/site/reference.py.
+          paths: [api]
           options:
             heading_level: 3
             show_bases: false
