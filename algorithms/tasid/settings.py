@@ -30,6 +30,8 @@ class TASIDSettings(DiscreteSettings):
     """In half of the episodes, the chance of a uniform action on the way. It finds rare states."""
     max_transitions: int | None = Field(None, ge=10)
     """Fit on at most so many, taken evenly from the decoded states, so that rare ones count."""
+    replay_transitions: int = Field(0, ge=0, le=10_000_000)
+    """Keep so many. Steps that the simulator treats alike then share them, and one model."""
     standardise: bool = True
     """Centre and scale inputs by the data so far. Otherwise bytes are only divided by 255."""
     convolutions: bool = True
@@ -38,6 +40,8 @@ class TASIDSettings(DiscreteSettings):
     """Width of the MLP's two hidden layers."""
     lr: float = Field(5e-3, gt=0, le=1)
     """Adam's learning rate."""
+    weight_decay: float = Field(0.0, ge=0, le=1)
+    """Adam's L2 penalty. It keeps a model from learning slips by heart, from noise in pixels."""
     batch_size: int = Field(256, ge=2, le=1_000_000)
     """Transitions for a gradient step."""
     grad_clip: float | None = Field(None, gt=0)
@@ -103,6 +107,8 @@ def _cpu(env: EnvSettings) -> dict[str, Any]:
     algo = {"roll_in_noise": 0.3, "batch_size": 64, "lr": 1e-3, "patience": 8}
     if env.name == "lava":
         algo |= {"n_d": 4000, "max_transitions": 1500, "min_running": 0.03, "held_out": 0.1}
+        algo |= {"replay_transitions": 50_000, "weight_decay": 3e-3}
+        algo |= {"batch_size": 256, "patience": 20, "min_gain": 0.0}
         return algo | {"image_size": 14, "convolutions": False}
     return algo | {"n_d": 500}
 

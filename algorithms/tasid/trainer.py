@@ -1,4 +1,4 @@
-"""TASID's learner: it fits each model once, and keeps no data."""
+"""TASID's learner: it fits each step's model in turn, and may replay earlier transitions."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -19,6 +19,7 @@ from blockrl.algorithms.discrete.moments import Moments
 from blockrl.algorithms.discrete.policy import describe_target
 from blockrl.algorithms.tasid.losses import assignment_entropy, contrastive_loss, inverse_loss
 from blockrl.algorithms.tasid.policy import TASIDPolicy
+from blockrl.algorithms.tasid.replay import evenly, first_alike
 from blockrl.algorithms.tasid.settings import TASIDSettings
 from blockrl.envs.discrete.contract import DiscreteTaskSpec, Indices
 from blockrl.envs.discrete.planning import robust_policy
@@ -52,19 +53,19 @@ class TASIDTrainer(Trainer[TASIDSettings, DiscreteTaskSpec]):
         policy.starts.copy_(torch.tensor(simulator.starts))
         self.policy = policy.to(device)
         self._moments = Moments(policy.preprocessor.shape)
+        self._replay: Arrays = {}
 
     def fit_inverse_model(
         self, round_: int, step: int, transitions: Sequence[Arrays], most: int | None
     ) -> Metrics:
         """Fit f_h by maximum likelihood, starting from f_{h−1}, on at `most` so many rows."""
         data = join(transitions, "pairs", "actions", "states")
-        rows = rows_in_turn(data["states"])[:most] if most else slice(None)
-        pairs, actions = data["pairs"][rows], data["actions"][rows]
+        data = evenly(data, most) if most else data
         bank, index = self.policy.inverse_models, round_ * self.policy.horizon + step
         model = self.policy.new_classifier(self.policy.actions, observations=2).to(self.device)
         if step:
             bank.fetch(index - 1, model)
-        self._moments.add(*np.split(pairs, 2, axis=-1))
+        self._moments.add(*np.split(data["pairs"], 2, axis=-1))
         self._set_scale(model, observations=2)
 
         def forward(batch: Batch) -> Batch:
@@ -74,9 +75,15 @@ class TASIDTrainer(Trainer[TASIDSettings, DiscreteTaskSpec]):
             error = inverse_loss(outputs["logits"], batch["actions"])
             return error, {"loss/inverse": error}
 
-        tensors = {"pairs": self._on_device(pairs), "actions": self._on_device(actions)}
-        best, epochs = self._fit(POLICY, model, forward, loss, tensors, self._split(len(actions)))
-        bank.store(index, model)
+        fresh, first = len(data["actions"]), step
+        split = self._split(fresh)
+        if self.settings.replay_transitions:
+            first = first_alike(self.task_spec.simulator.successors, step)
+            data, split = self._with_replay(data, split[1], anew=first == step)
+        tensors = {name: self._on_device(data[name]) for name in ("pairs", "actions")}
+        best, epochs = self._fit(POLICY, model, forward, loss, tensors, split, fresh)
+        for shared in range(index - step + first, index + 1):
+            bank.store(shared, model)
         self.policy.last_fitted[round_] = step
         return {"loss/inverse": best, "fit/epochs": epochs}
 
@@ -98,19 +105,35 @@ class TASIDTrainer(Trainer[TASIDSettings, DiscreteTaskSpec]):
         self.policy.round_of_cluster.copy_(torch.tensor(rounds))
 
     def footprint(self, stop: Stop) -> Footprint:
-        """Return what a run needs: the models, and one step's pairs of observations."""
-        state, episodes = super().footprint(stop).checkpoint, self.settings.n_d
-        held = state + 2 * episodes * len(self.policy.starts) * self.policy.preprocessor.nbytes
+        """Return what a run needs: the models, the replay, and one step's pairs of observations."""
+        settings, pair = self.settings, 2 * self.policy.preprocessor.nbytes
+        fresh = settings.n_d * len(self.policy.starts)
+        kept = min(settings.replay_transitions, fresh * self.policy.horizon) * pair
+        state = super().footprint(stop).checkpoint + kept
+        held = state + fresh * pair + 2 * kept
         return Footprint(held, held, state)
 
     def state_dict(self) -> dict[str, Any]:
-        """Return the policy and the inputs' moments. No optimiser outlives its fit."""
-        return {"policy": dict(self.policy.state_dict()), "moments": self._moments.state_dict()}
+        """Return the policy, the inputs' moments and any replay. No optimiser outlives its fit."""
+        state = {"policy": dict(self.policy.state_dict()), "moments": self._moments.state_dict()}
+        return state | ({"replay": self._replay} if self._replay else {})
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         """Take over a saved state."""
         self.policy.load_state_dict(state["policy"])
         self._moments.load_state_dict(state["moments"])
+        self._replay = dict(state.get("replay", {}))
+
+    def _with_replay(
+        self, data: Arrays, held_out: Tensor, *, anew: bool
+    ) -> tuple[Arrays, tuple[Indices, Tensor]]:
+        """Return these transitions and earlier ones, and a split that keeps each on its side."""
+        data = data | {"held_out": np.isin(np.arange(len(data["actions"])), held_out.cpu())}
+        if self._replay and not anew:
+            data = join([data, self._replay], *data)
+        self._replay = evenly(data, self.settings.replay_transitions)
+        trained, held = np.flatnonzero(~data["held_out"]), np.flatnonzero(data["held_out"])
+        return data, (trained, self._on_device(held))
 
     def _try_clusters(
         self, data: Batch, split: tuple[Indices, Tensor]
@@ -141,19 +164,26 @@ class TASIDTrainer(Trainer[TASIDSettings, DiscreteTaskSpec]):
         loss: Callable[[Batch, Batch], tuple[Tensor, Terms]],
         data: Batch,
         split: tuple[Indices, Tensor],
+        epoch_rows: int | None = None,
     ) -> tuple[float, int]:
-        """Leave `model` at its best epoch, and return its held-out loss and the epochs run."""
+        """Leave `model` at its best epoch, and return its held-out loss and the epochs run.
+
+        An epoch draws `epoch_rows` of the training rows, or all.
+        """
         settings, (rows, held_out) = self.settings, split
         optimizer = self.adam((model.parameters(), settings.lr), name=name)
+        optimizer.param_groups[0]["weight_decay"] = settings.weight_decay
         fits = self.policy.horizon * len(self.policy.starts) if name == POLICY else 1
-        least = min(settings.epochs, settings.patience) * -(-len(rows) // settings.batch_size)
+        batches = -(-len(rows[:epoch_rows]) // settings.batch_size)
+        least = min(settings.epochs, settings.patience) * batches
         objective = Objective(
             optimizer, forward, loss, clip=settings.grad_clip, planned=fits * least
         )
         best, kept = _mean_loss(objective, data, held_out), _weights(model)
         epochs = last_gain = 0
         while epochs < settings.epochs and epochs - last_gain < settings.patience:
-            self.descend(objective, data, [self.rng.permutation(rows)], settings.batch_size)
+            order = self.rng.permutation(rows)[:epoch_rows]
+            self.descend(objective, data, [order], settings.batch_size)
             epochs += 1
             current = _mean_loss(objective, data, held_out)
             if not np.isfinite(current):
@@ -195,10 +225,3 @@ def _mean_loss(objective: Objective, data: Batch, rows: Tensor) -> float:
         batch = {name: column[part] for name, column in data.items()}
         total += len(part) * objective.loss(batch, objective.forward(batch))[0]
     return float(total) / len(rows)
-
-
-def rows_in_turn(states: Indices) -> Indices:
-    """Return all rows: the first of every state, then the second of every state, and so on."""
-    by_state = np.argsort(states, kind="stable")
-    turns = np.arange(len(states)) - np.searchsorted(states[by_state], states[by_state])
-    return by_state[np.argsort(turns, kind="stable")]

@@ -13,6 +13,7 @@ _RENAMED = {"discount": "gamma", "learning_rate": "lr", "gradient_clip": "grad_c
 _FORMAT_1_DEFAULTS = {"pixel_variance": 1.0, "standardise": False}
 """Settings that format 1 lacks, with the values that give its behaviour."""
 _FORMAT_1_LAYOUT = {"env.size": 48, "env.frames": 1, "env.cameras": [], "env.proprio": []}
+_TASID_UNSET = ("algo.replay_transitions", "algo.weight_decay")
 _KEYPOINT_SETTINGS = (
     *("encoder", "channels", "pairs", "lr", "tuning_lr", "longest_gap", "hand_weight"),
     *("hand_updates", "grounding_updates", "encoder_updates"),
@@ -37,6 +38,8 @@ def migrate_spec(settings: type[Any], values: Mapping[str, Any]) -> dict[str, An
     if version == 1:
         own = _FORMAT_1_DEFAULTS.keys() & settings.model_fields
         values = {f"algo.{name}": _FORMAT_1_DEFAULTS[name] for name in own} | values
+    if version in (1, 2, 3) and values.get("algo.name") == "tasid":
+        values = dict.fromkeys(_TASID_UNSET, 0) | values
     keypoints = version == 1 or (version == 2 and values.get("algo.encoder") == "keypoints")
     if keypoints and values.get("algo.name") == "pasf-grounded":
         for name in _KEYPOINT_SETTINGS:
@@ -70,7 +73,7 @@ def comparable(values: dict[str, Any]) -> dict[str, Any]:
     values = values | {key: values.get(key) or None for key in ("algo.stop_early", "env.start")}
     values["algo.mend"] = None if values.get("algo.mend", True) else False
     values.pop("env.strict_table", None)
-    values["algo.standardise"] = values.get("algo.standardise") or None
+    values |= {key: values.get(key) or None for key in ("algo.standardise", *_TASID_UNSET)}
     for key, unstated in (("algo.compile", "auto"), ("algo.pixel_variance", 1)):
         if values.get(key) == unstated:
             del values[key]

@@ -140,16 +140,34 @@ def test_training_needs_nothing_but_observations_and_rewards(env):
     assert_same_weights(blindfolded, finished(env, "smoke")[0])
 
 
-@pytest.mark.parametrize("stopped_at", [1, 3, 4])
-def test_a_resumed_run_equals_an_unbroken_one(stopped_at):
-    first, score = finished(TWO_STARTS, "smoke", stop={"iterations": stopped_at})
-    resumed = PlainRun(problem(TWO_STARTS, "smoke"))
+def models_in(run):
+    return max(len(each.unique(dim=0)) for each in run.trainer.policy.inverse_models.buffers())
+
+
+def test_steps_share_transitions_and_a_model_only_while_the_simulator_treats_them_alike():
+    few = {"replay_transitions": 40, "epochs": 8}
+    lava, lock = ({"name": name, "horizon": 3} for name in ("lava", "lock"))
+
+    alike, unlike = (finished(env, "smoke", **few)[0] for env in (lava, lock))
+
+    assert [len(run.trainer.state_dict()["replay"]["pairs"]) for run in (alike, unlike)] == [40, 28]
+    assert models_in(alike) == 1 < models_in(finished(lava, "smoke", replay_transitions=0)[0])
+    assert models_in(unlike) == 3
+
+
+@pytest.mark.parametrize(
+    ("env", "stopped_at"),
+    [(TWO_STARTS, 1), (TWO_STARTS, 3), (TWO_STARTS, 4), ({"name": "lava", "horizon": 4}, 2)],
+)
+def test_a_resumed_run_equals_an_unbroken_one(env, stopped_at):
+    first, score = finished(env, "smoke", stop={"iterations": stopped_at})
+    resumed = PlainRun(problem(env, "smoke"))
     resumed.trainer.load_state_dict(copy.deepcopy(first.trainer.state_dict()))
     resumed.workers.progress = copy.deepcopy(first.workers.progress)
     resumed.finish()
 
     assert score["episodes_to_solve"] is None
-    assert_same_weights(resumed, finished(TWO_STARTS, "smoke")[0])
+    assert_same_weights(resumed, finished(env, "smoke")[0])
 
 
 @pytest.mark.parametrize(

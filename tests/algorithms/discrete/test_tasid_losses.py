@@ -8,7 +8,7 @@ from blockrl.algorithms.discrete.moments import Moments
 from blockrl.algorithms.tasid.losses import assignment_entropy, contrastive_loss, inverse_loss
 from blockrl.algorithms.tasid.networks import Bank, classifier
 from blockrl.algorithms.tasid.policy import mean_by_successor
-from blockrl.algorithms.tasid.trainer import rows_in_turn
+from blockrl.algorithms.tasid.replay import rows_in_turn
 
 
 def test_the_inverse_loss_is_the_mean_negative_log_likelihood():
