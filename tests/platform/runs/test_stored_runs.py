@@ -177,3 +177,14 @@ def test_only_an_old_runs_own_table_may_have_two_readings(tmp_path, version):
         simulator = settings.build().task_spec.simulator
         assert simulator.labels == ("arrière",)
         assert simulator.rewards[0, 0].tolist() == [1, 0, 1, 0]
+
+
+@pytest.mark.parametrize("task", ["reach", "push"])
+@pytest.mark.parametrize("sweep", ["2-trained"], indirect=True)
+def test_the_servo_and_the_pusher_of_a_stored_policy_still_earn_their_score(cli, sweep, task):
+    one = ["env.domains.train=[train/0]", "env.domains.validation=[]", "env.domains.test=[]"]
+
+    found = json.loads(cli("evaluate", sweep / task, *one, "--json").out)["train"]
+
+    # Another processor rounds differently, which a push can amplify.
+    assert found == pytest.approx(summary(sweep / task)["score"]["domains"]["train/0"], rel=0.25)
