@@ -9,6 +9,5 @@ grid:
       - {algo.name: pasf, algo.alpha_diff: 0}
       - {algo.name: pasf, algo.alpha_diff: 0, algo.alpha_mmd: 0}
       - {algo.name: pasf-grounded, algo.pasted: 0}
-      - {algo.name: pasf-grounded, algo.metric: time}
       - {algo.name: pasf-grounded, algo.severity: 0}
   - {algo.name: pasf, algo.alpha_mmd: [100, 1000], algo.alpha_diff: [0.1, 1], seed: 0}

@@ -24,7 +24,7 @@ grid:
     seed: [0, 1, 2]
     cases:
       - env.eta: [0.1, 0.2, 0.3, 0.4, 0.5]
-      - env.height: [10, 20, 40, 60, 80, 100]
+      - {env.eta: [0.4, 0.5], algo.n_d: 11900, algo.max_transitions: 4500}
   - algo.name: tasid-em
     env.name:
       - minigrid:MiniGrid-DoorKey-6x6-v0

@@ -17,7 +17,7 @@ from blockrl.envs.common.errors import InputError
 from blockrl.envs.goal.requirements import own_verdict
 from blockrl.envs.goal.rotations import distance_between
 from blockrl.envs.goal.spaces import sensor_spaces
-from blockrl.envs.rendered.painting import Picture, paint, still_picture
+from blockrl.envs.rendered.painting import Picture, paint, scenery_share, still_picture
 from blockrl.envs.rendered.source import Source
 from blockrl.envs.scenes.settings import SceneSettings
 from blockrl.envs.scenes.views.domains import appearance_of
@@ -42,6 +42,8 @@ class Shared:
         self._kept: OrderedDict[object, Any] = OrderedDict()
         self._room = _REMEMBERED_PIXELS // (2 * settings.size) ** 2
         self._still: NDArray[np.float32] | None = None
+        self.still_share = 1.0
+        """How much of a usual picture `still` takes for scenery, once it has been found."""
 
     def remembered(self, key: object, make: Callable[[], T]) -> T:
         """Return what `make` gave for this key, or gives now."""
@@ -59,7 +61,8 @@ class Shared:
                 pictures.append(source.picture(start))
                 last = source.wander(start, np.random.default_rng(seed), horizon)
                 pictures.append(source.picture(last))
-            self._still = still_picture(pictures)
+            self._still = still = still_picture(pictures)
+            self.still_share = float(np.mean([scenery_share(p.image, still) for p in pictures]))
         return self._still
 
 

@@ -8,6 +8,7 @@ from blockrl.envs.goal.task import GymnasiumGoalTask
 from blockrl.envs.rendered.env import RenderedEnv, Shared
 from blockrl.envs.scenes.settings import SceneSettings
 
+_LEAST_STILL = 0.7
 _GOALS = {
     "desired_goal": "its own images, from the observation",
     "goal": 'its own images, from info["goal"]',
@@ -31,10 +32,17 @@ class RenderedTask(GymnasiumGoalTask):
         """Return what was chosen for the user."""
         with contextlib.closing(self._instance(None)) as env:
             source = env.source
+            self._common.still(env.env, source)
+        if (share := self._common.still_share) < _LEAST_STILL:
+            return Finding(
+                "warning",
+                f"Only {share:.0%} of its picture stays still, so the rest is never repainted, and "
+                "its unseen domains are partly seen ones.",
+                "Use a fixed camera, or give it render_segmented() in a wrapper.",
+            )
         scenery = "by its segmentation" if source.segmented else "as what stays still"
         text = f"It draws itself. Its scenery is found {scenery}, and its goals are "
         return Finding("ok", f"{text}{_GOALS[source.origin]}.")
 
     def _instance(self, _: object) -> RenderedEnv:
-
         return RenderedEnv(self._own.make(), self._own, self._common)

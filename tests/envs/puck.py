@@ -73,5 +73,13 @@ class SegmentedPuck(Puck):
         return image, (image == GREY).all(axis=-1) * surfaces
 
 
+class FollowedPuck(Puck):
+    """Its camera follows the square over a floor of stripes."""
+
+    def draw(self, place):
+        stripes = 128 + 100 * np.sin((np.arange(SIDE) + place[:, None]) / 3)
+        return np.stack([*np.meshgrid(*stripes), np.zeros((SIDE, SIDE))], -1).astype(np.uint8)
+
+
 def puck(name="Puck", **kwargs):
     return {"name": f"{__name__}:{name}", "horizon": 20, "kwargs": kwargs}

@@ -39,6 +39,12 @@ def test_heading_for_the_goal_image_solves_the_environments_own_goal(env):
     assert not faults(built)
 
 
+def test_a_camera_that_moves_is_reported():
+    assert any(
+        "of its picture stays still" in fault for fault in faults(task(puck("FollowedPuck")))
+    )
+
+
 def test_what_stays_still_is_repainted_but_for_the_environments_own_domain():
     built = task(puck())
 
