@@ -67,6 +67,9 @@ def _displaced(
     """Return the episodes with a clip that has another view of the reference's scenery."""
     pictures, texture = (_exposed(clip, reference) for clip in clips), _spread(reference, scenery)
     shifted, unlike = np.array([_compare(at, reference, scenery, texture) for at in pictures]).T
+    # A large arm that lingers can pass for shifted scenery, but a knock outlasts a clip.
+    pairs = np.pad(shifted[1:] & shifted[:-1], 1)
+    shifted = pairs[1:] | pairs[:-1]
     # Someone may stand in front of the camera for a moment.
     lasting = np.bincount(episodes, unlike) >= np.bincount(episodes).clip(min=2)
     if (moved := shifted | lasting[episodes]).any():
@@ -102,7 +105,7 @@ def _compare(
     )
     stayed = textured & ~moved & (4 * in_place < texture)
     spread_out = max(moved.any(0).sum(), moved.any(1).sum()) > 2
-    return bool(spread_out and moved.sum() >= max(_TILES, stayed.sum())), bool(gone)
+    return bool(spread_out and moved.sum() >= max(_TILES, 2 * stayed.sum())), bool(gone)
 
 
 def _exposed(clip: NDArray[Any], reference: Grey) -> Grey:

@@ -410,6 +410,14 @@ def test_a_camera_that_never_rests_is_warned_of_before_training(tmp_path):
     assert any("stays still" in found.text for found in audit(logs_of(tmp_path)))
 
 
+def test_a_shift_that_passes_within_a_second_is_no_knock(tmp_path):
+    def nudged(pictures, episode):
+        pictures[:25] = np.roll(pictures[:25], 3 * (episode == 6), 2)
+        return pictures
+
+    assert "in 10 episodes" in audit(logs_of(room(tmp_path, nudged)))[0].text
+
+
 def test_a_change_of_light_is_no_knock(tmp_path):
     shadow = np.linspace(0.4, 1, 96)[:, None]
     room(tmp_path, lambda pictures, episode: np.uint8(pictures * shadow ** (episode // 4)))
