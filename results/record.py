@@ -34,7 +34,7 @@ def _rows(folders: list[Path], commit: str, scored_in: str | None) -> Iterator[d
         if summary["status"] == "finished":
             score = summary["score"]
             if scored_in:
-                score = evaluate(run.path, {"env.name": scored_in}, None, None)
+                score |= evaluate(run.path, {"env.name": scored_in}, None, None)
             yield {
                 **table.name_of(run.read_spec()),
                 **{key: summary[key] for key in _COUNTS},

@@ -1,7 +1,9 @@
-format: 2
+format: 4
 algo:
   name: pasf-grounded
   module_dir: null
+  compile: auto
+  cuda_graphs: true
   train_on: train
   warmup_steps: 3000
   warmup_hold: 3
@@ -17,7 +19,7 @@ algo:
   sac_updates: 1500
   sac_batch: 256
   sac_lr: 0.002
-  discount: 0.95
+  gamma: 0.9
   tau: 0.02
   initial_temperature: 0.05
   eval_episodes: 48
@@ -26,7 +28,6 @@ algo:
   progress_episodes: 6
   diagnostics_every: 8
   precision: auto
-  cuda_graphs: false
   aligned_share: 0.3333333333333333
   aligned_length: 50
   aligned_frames: 15000
@@ -38,11 +39,24 @@ algo:
   metric: auto
   longest_gap: 3
   objects: 2
+  lost_above: 0.6
+  controller: planner
+  probing: 0.25
+  model_hidden:
+  - 64
+  - 64
+  members: 3
+  model_updates: 300
+  model_batch: 64
+  unroll: 6
+  model_lr: 0.002
+  contact_share: 0.5
+  plans: 64
+  plan_steps: 12
+  plan_rounds: 2
   hand_weight: 0.03
   approach_weight: 0.15
-  probing: 0.25
-  contact_share: 0.5
-  hand_gain: 2.0
+  curiosity: 3.0
   channels: 32
   pairs: 24
   hand_updates: 1500
@@ -56,6 +70,8 @@ env:
   audit: true
   horizon: 50
   instances: null
+  positions: null
+  max_step: null
   size: 48
   frames: 1
   cameras: []
@@ -75,6 +91,7 @@ env:
     - test/3
     - test/4
   scene: true
+  goal_images: null
   view:
     lookat:
     - 1.3536
@@ -86,7 +103,6 @@ env:
   body: null
   goals: null
   hide: null
-  goal_images: null
 preset: cpu
 seed: 0
 stop:
@@ -94,7 +110,7 @@ stop:
   env_steps: 19800
   iterations: null
 resources:
-  runners: null
+  runners: 0
   learners: null
   gpus_per_learner: null
   cpus_per_runner: null
