@@ -56,7 +56,9 @@ class Uncertainty(Part[PASFGroundedSettings]):
 
         objective = Objective(self.optimizer, forward, loss, gains=False)
         rows = self.trainer.rows(_BATCH)
-        updates = max(_PASSES * batches, first * min(_FIRST_PASSES * batches, _FIRST_UPDATES))
+        updates = _PASSES * batches
+        if first and batches >= _EMPTY:  # Fewer would be learned by heart.
+            updates = max(updates, min(_FIRST_PASSES * batches, _FIRST_UPDATES))
         return self.trainer.train_on_draws(objective, updates, rows, draw)
 
     @torch.no_grad()

@@ -10,7 +10,6 @@ def test_pasf_grounded_learns_reach_from_its_warm_up():
         "hand_updates": 300,
         "grounding_updates": 500,
         "encoder_updates": 0,
-        "model_updates": 60,
         "pairs": 12,
         "channels": 24,
     }

@@ -82,10 +82,10 @@ def test_a_policy_acts_on_one_thread_and_leaves_its_hosts_as_they_were():
         (other := threading.Thread(target=lambda: seen.append(torch.get_num_threads()))).start()
         other.join()
 
-    policy.actor.register_forward_hook(look)
+    policy.log_error.register_forward_hook(look)
     torch.set_num_threads(3)
     try:
         policy.act({"observation": image, "desired_goal": image})
-        assert (seen, torch.get_num_threads()) == ([1, 3], 3)
+        assert (seen, torch.get_num_threads()) == ([1, 3] * 2, 3)  # The goal, then the frame.
     finally:
         torch.set_num_threads(threads)
