@@ -81,6 +81,7 @@ def test_onnx_takes_the_same_actions(algo, trained, cli):
             outputs = dict(zip(names, session.run(None, inputs), strict=True))
             action = policy.act(observation)
             np.testing.assert_allclose(outputs.pop("action")[0], action, atol=1e-4)
+            assert bool(outputs.pop("lost", [False])[0]) == getattr(policy, "lost", False)
             inputs |= {key.removeprefix("next_"): value for key, value in outputs.items()}
             observation, _, terminated, truncated, _ = env.step(action)
             ended = terminated or truncated
