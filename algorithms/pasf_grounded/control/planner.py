@@ -135,23 +135,23 @@ class Planner(nn.Module):
         memory: Memory,
         noise: Tensor | None,
     ) -> tuple[Tensor, Memory]:
-        """Return the actions, and the rest of the plans. With `noise`, explore."""
+        """Return the actions, with the rest of the plans and the drift. With `noise`, explore."""
         moves, drift = self._moves(states, memory), self._drift(states, memory)
         now = states, moves, drift, memory["last_action"][:, None], goals
         costs = partial(self._costs, relations, now, noise is not None)
         sizes = self.settings["plans"], self.settings["plan_rounds"]
-        return planning.plan_ahead(costs, self.table, memory, *sizes, noise)
+        actions, later = planning.plan_ahead(costs, self.table, memory, *sizes, noise)
+        return actions, later | {"drift": drift}
 
     def remember(
         self, relations: Relations, states: Tensor, actions: Tensor, memory: Memory
     ) -> Memory:
-        """Return the memory but for the plans, given the actions that are taken."""
+        """Return the rest of the memory, given the actions that are taken."""
         both = torch.stack([memory["last_action"], actions], dim=1)
         path = self.predict(self.model, relations, states, self._moves(states, memory), both)
         return {
             "expected_state": path[1].mean(0),
             "last_state": states,
-            "drift": self._drift(states, memory),
             "last_action": actions,
             "started": torch.ones_like(memory["started"]),
         }

@@ -1,4 +1,3 @@
-import copy
 import json
 from dataclasses import replace
 from pathlib import Path
@@ -162,8 +161,7 @@ def test_steps_share_transitions_and_a_model_only_while_the_simulator_treats_the
 def test_a_resumed_run_equals_an_unbroken_one(env, stopped_at):
     first, score = finished(env, "smoke", stop={"iterations": stopped_at})
     resumed = PlainRun(problem(env, "smoke"))
-    resumed.trainer.load_state_dict(copy.deepcopy(first.trainer.state_dict()))
-    resumed.workers.progress = copy.deepcopy(first.workers.progress)
+    resumed.restore(first)
     resumed.finish()
 
     assert score["episodes_to_solve"] is None
