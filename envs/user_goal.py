@@ -6,17 +6,17 @@ from typing import Any, Self
 
 from pydantic import model_validator
 
+from blockrl.envs.common.adapter import Env
 from blockrl.envs.common.errors import InputError
 from blockrl.envs.common.validation import validate
 from blockrl.envs.domains.settings import check_pictures, read_appearance
 from blockrl.envs.domains.user_pictures import photographs_in, read_photograph
-from blockrl.envs.goal.contract import SPLITS
 from blockrl.envs.goal.robot.wrapper import RobotTask
 from blockrl.envs.goal.scaling import image_sides
 from blockrl.envs.goal.task import GymnasiumGoalTask
 from blockrl.envs.goal.user_settings import UserDomains
 from blockrl.envs.rendered.completion import inspect
-from blockrl.envs.rendered.task import RenderedTask
+from blockrl.envs.rendered.task import OwnDomainsTask, RenderedTask
 from blockrl.envs.rendering.backend import choose_backend
 from blockrl.envs.scenes.settings import SceneSettings
 from blockrl.envs.scenes.views.domains import DOMAINS, appearance_of
@@ -126,10 +126,15 @@ class UserGoalSettings(SceneSettings):
             from blockrl.envs.scenes.task import SceneTask
 
             return SceneTask(settings)
-        if self.one_robot:
-            return RobotTask(self)
-        splits = {split: getattr(self.domains, split) for split in SPLITS}
-        return GymnasiumGoalTask(self.make, splits, self)
+        return RobotTask(self) if self.one_robot else OwnDomainsTask(settings)
+
+    def _find_reading(self, env: Env) -> str | None:
+        """Seek it among a MuJoCo scene's joints too, which position actuators command."""
+        if (reading := super()._find_reading(env)) or self.scene is not True:
+            return reading
+        from blockrl.envs.scenes.env import with_joint_angles
+
+        return super()._find_reading(with_joint_angles(env))
 
 
 def _bundled(split: str) -> list[str]:

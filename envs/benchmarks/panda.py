@@ -2,8 +2,10 @@
 
 import contextlib
 import ctypes
+import importlib
 import os
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 import gymnasium
@@ -16,10 +18,13 @@ _ON_THE_TABLE, _ON_THE_HAND = ((-0.02, 0, 0.12), 0.72, 90, -42), ((0, 0, 0.2), 0
 """Views: the point looked at, the distance, the yaw and the pitch."""
 _DOWN, _UPRIGHT = np.array([1.0, 0, 0, 0]), np.array([0.0, 0, 0, 1])
 _LIFTED = 0.03
+_FOLDER = Path(__file__).parent
 
 
 def adapted(make: Make, size: int | None) -> Env:
     """Return an instance."""
+    # The package's wheel lacks the texture of Flip's cube, so one lies beside this file.
+    importlib.import_module("panda_gym.assets").__dict__["get_data_path"] = lambda: _FOLDER
     with _quiet():
         return Panda(make(), size or 0)
 
@@ -33,6 +38,9 @@ class Panda(gymnasium.Wrapper[Any, Any, Any, Any]):
         self._own, self._sim, self._side = own, own.sim, 2 * size
         self._objects = [name for name in self._sim._bodies_idx if name.startswith("object")]
         self._view = _ON_THE_TABLE if self._objects else _ON_THE_HAND
+        if type(own.task).__name__ == "Flip":  # Its cube comes fully transparent.
+            cube = self._sim._bodies_idx["object"]
+            self._sim.physics_client.changeVisualShape(cube, -1, rgbaColor=(1, 1, 1, 1))
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> Any:
         """Begin an episode. The package's reset alone would keep the last one's contacts."""

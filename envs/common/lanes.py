@@ -28,6 +28,9 @@ class Lane(gymnasium.Env[Any, Any]):
         self.batch, self.row, vector = batch, row, batch.vector
         self.observation_space = vector.single_observation_space
         self.action_space = vector.single_action_space
+        self.metadata, self.render_mode = vector.metadata, vector.render_mode
+        if batch.has("set_state"):
+            self.set_state = batch.set_state
         for name in ("_max_episode_steps", "max_episode_steps"):
             if limit := batch.attribute(name):
                 self._max_episode_steps = limit
@@ -44,6 +47,11 @@ class Lane(gymnasium.Env[Any, Any]):
     def step(self, action: Any) -> Any:
         """Take an action."""
         return self._result(self.batch.step, action)
+
+    def render(self) -> Any:
+        """Return its row of the vector environment's pictures."""
+        pictures = self.batch.pictures()
+        return None if pictures is None else pictures[self.row]
 
     def compute_reward(self, *arguments: Any) -> Any:
         """Return what the vector environment's does, or its first member's."""
@@ -106,17 +114,37 @@ class _Batch:
     def __init__(self, vector: VectorEnv[Any, Any, Any]) -> None:
         self.vector = vector
         self.results: dict[int, tuple[Any, ...]] = {}
+        self._pictures: Any = None
+
+    def pictures(self) -> Any:
+        if self._pictures is None:
+            self._pictures = self.vector.render()
+        return self._pictures
+
+    def set_state(self, state: Any) -> None:
+        """Put every lane in it."""
+        vector: Any = self.vector.unwrapped
+        self._pictures = None
+        if hasattr(vector, "call"):
+            vector.call("set_state", state)
+        else:
+            vector.set_state(np.array([state] * vector.num_envs))
+
+    def has(self, name: str) -> bool:
+        vector: Any = self.vector.unwrapped
+        members = hasattr(vector, "call") and vector.call("has_wrapper_attr", name)[0]
+        return bool(members) or hasattr(vector, name)
 
     def attribute(self, name: str) -> Any:
         vector: Any = self.vector.unwrapped
-        if hasattr(vector, "call") and vector.call("has_wrapper_attr", name)[0]:
+        if self.has(name) and not hasattr(vector, name):
             return vector.get_attr(name)[0]
         return getattr(vector, name, None)
 
     @Calling("reset")
     def reset(self, seeds: dict[int, int | None]) -> None:
         each: Any = self._filled(seeds)
-        result = None
+        result = self._pictures = None
         with contextlib.suppress(gymnasium.error.Error, TypeError):  # Some take one seed for all.
             result = self.vector.reset(seed=each)
         observations, info = result or self.vector.reset(seed=each[0])
@@ -125,7 +153,7 @@ class _Batch:
 
     @Calling("step")
     def step(self, actions: dict[int, Any]) -> None:
-        vector = self.vector
+        vector, self._pictures = self.vector, None
         joined = np.array(self._filled(actions), vector.single_action_space.dtype)
         observations, rewards, terminated, truncated, info = vector.step(joined)
         seen, self.results = self._rows(observations), {}

@@ -28,8 +28,8 @@ _TOLERABLE = 0.1
 class Arranged(Protocol):
     """A task whose domains and goal images blockrl makes."""
 
-    def choices(self) -> Finding:
-        """Return what was chosen for the user."""
+    def choices(self) -> list[Finding]:
+        """Return what was chosen for the user, and what could not be."""
 
 
 @runtime_checkable
@@ -56,7 +56,7 @@ def audit(task: GoalTask) -> list[Finding]:
         text, _, remedy = str(error).partition(". ")
         return [Finding("error", f"{text}.", remedy)]
     first = replays[names[0]]
-    findings = [task.choices()] if isinstance(task, Arranged) else []
+    findings = task.choices() if isinstance(task, Arranged) else []
     findings += [_spaces(task_spec), *task_spec.findings, _response(first, task_spec.layout)]
     if findings[-1].level == "error":  # The other checks need images that show something.
         return findings

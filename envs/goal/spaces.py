@@ -30,6 +30,12 @@ def has_images(space: Space) -> bool:
     return any(image_axes(leaf.shape or ()) for _, leaf in _leaves(space))
 
 
+def has_goal_images(space: Space) -> bool:
+    """Return whether an observation has images, and goal images of its own."""
+    nested = as_dict(space)
+    return has_images(nested) and with_goals(nested) is nested
+
+
 def as_dict(space: Space) -> Dict:
     """Return a Dict as it is, and any other space under the key `observation`."""
     return space if isinstance(space, Dict) else Dict(observation=space)
@@ -44,12 +50,6 @@ def named_entries(space: Dict) -> dict[str, Entry]:
 def named_spaces(space: Dict) -> dict[str, Space]:
     """Return each array's space, likewise."""
     return {Entry(path=path, shape=()).name: leaf for path, leaf in _leaves(space)}
-
-
-def sensor_spaces(space: Space) -> dict[str, Box]:
-    """Return the further keys of a goal Dict, which `env.proprio` may name beside our images."""
-    parts = space.items() if isinstance(space, Dict) else ()
-    return {key: part for key, part in parts if key not in STATE_KEYS and isinstance(part, Box)}
 
 
 def with_goals(space: Dict, only: str | None = None) -> Dict:

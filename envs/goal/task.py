@@ -103,6 +103,7 @@ class GymnasiumGoalTask:
         domains: Each split's entries. They are named by position: `train/0`, `train/1`, ….
         settings: The horizon, the layout's keys, and the limit on instances.
         shared: Any instance can play any domain, whose entry `reset` gets as the option `domain`.
+        batched: Shared instances, too, may be the lanes of one vector environment.
         budget: The bytes that instances may take, unless the settings limit their number.
     """
 
@@ -116,6 +117,7 @@ class GymnasiumGoalTask:
         settings: GoalEnvSettings,
         *,
         shared: bool = False,
+        batched: bool = False,
         budget: int = MEMORY_BUDGET,
     ) -> None:
         self._make = make
@@ -131,7 +133,8 @@ class GymnasiumGoalTask:
             for name, entry in zip(self._names[split], domains[split], strict=True)
         }
         groups = 1 if shared else len(self._entries)
-        self._pool = InstancePool(self._open, groups, settings.instances, budget, not shared)
+        batched |= not shared
+        self._pool = InstancePool(self._open, groups, settings.instances, budget, batched)
 
     @functools.cached_property
     def task_spec(self) -> GoalTaskSpec:

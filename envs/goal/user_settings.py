@@ -10,9 +10,10 @@ from pydantic import BeforeValidator, Field
 
 from blockrl.envs.benchmarks.packages import make_goal_env
 from blockrl.envs.common.adapter import Env
+from blockrl.envs.common.findings import Finding
 from blockrl.envs.common.loading import UserEnvSettings
 from blockrl.envs.common.settings import Settings
-from blockrl.envs.goal.positions import find_reading
+from blockrl.envs.goal.positions import SENSED, find_reading, hidden_part, overlooked
 from blockrl.envs.goal.robot.connection import connect
 from blockrl.envs.goal.settings import GoalEnvSettings, as_list
 
@@ -56,13 +57,11 @@ class ContinuousEnvMaker(UserEnvSettings):
             _readings[key] = None
             # The checks before a run meet whatever goes wrong here, and report it.
             with contextlib.suppress(Exception), self.make_first() as env:
-                _readings[key] = find_reading(env, among_states=self.kind == "state_goal")
-        if not (reading := _readings[key]):
-            return self
-        update: dict[str, Any] = {"positions": reading}
-        if isinstance(self, GoalEnvSettings) and reading not in self.proprio:
-            update["proprio"] = [*self.proprio, reading]
-        return self.model_copy(update=update)
+                _readings[key] = self._find_reading(env)
+        return self.model_copy(update={"positions": _readings[key]}) if _readings[key] else self
+
+    def _find_reading(self, env: Env) -> str | None:
+        return find_reading(env, among_states=self.kind == "state_goal")
 
 
 class GoalEnvMaker(GoalEnvSettings, ContinuousEnvMaker):
@@ -80,6 +79,22 @@ class GoalEnvMaker(GoalEnvSettings, ContinuousEnvMaker):
         make = functools.partial(super().make, extra)
         key = repr((self.name, {**self.kwargs, **(extra or {})}))
         return connect(key, make) if self.one_robot and not self.scene else make()
+
+    def probed(self) -> Self:
+        """Return a copy whose policy reads the position that actions command, if they do."""
+        settings = super().probed()
+        sensed = self.scene and hidden_part(settings.positions)
+        name = SENSED if sensed else None if self.positions else settings.positions
+        if not name or name in self.proprio:
+            return settings
+        return settings.model_copy(update={"proprio": [*self.proprio, name]})
+
+    def overlooked(self) -> list[Finding]:
+        """Return a warning if a scene's actions are positions that its policy may not read."""
+        if self.positions is not None or self.instances == 1:
+            return []
+        with self.make_first() as env:
+            return overlooked(env)
 
     def make_first(self) -> Env:
         """Return a new instance, in the first training domain. A scene's serves any domain."""

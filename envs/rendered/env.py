@@ -2,7 +2,7 @@
 
 import functools
 from collections import OrderedDict
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, SupportsFloat, TypeVar
 
 import gymnasium
@@ -11,12 +11,12 @@ import xxhash
 from gymnasium.spaces import Box, Dict
 from numpy.typing import NDArray
 
-from blockrl.envs.common import adapter, probes
+from blockrl.envs.common import adapter, lanes, probes
 from blockrl.envs.common.adapter import Env
 from blockrl.envs.common.errors import InputError
+from blockrl.envs.goal.positions import Sensors
 from blockrl.envs.goal.requirements import own_verdict
 from blockrl.envs.goal.rotations import distance_between
-from blockrl.envs.goal.spaces import sensor_spaces
 from blockrl.envs.rendered.painting import Picture, paint, scenery_share, still_picture
 from blockrl.envs.rendered.source import Source
 from blockrl.envs.scenes.settings import SceneSettings
@@ -35,12 +35,18 @@ class Shared:
 
     Every domain replays the same episodes, and drawing often costs more than all else. So the
     latest pictures are kept.
+
+    Args:
+        settings: The task's. Unless they are a scene's, nothing is kept or repainted.
+        entry: The arguments of a domain of the user's own.
     """
 
-    def __init__(self, settings: SceneSettings) -> None:
+    def __init__(self, settings: SceneSettings, entry: Mapping[str, Any] | None = None) -> None:
         self._settings = settings
         self._kept: OrderedDict[object, Any] = OrderedDict()
-        self._room = _REMEMBERED_PIXELS // (2 * settings.size) ** 2
+        self._room = _REMEMBERED_PIXELS // (2 * settings.size) ** 2 if settings.scene else 0
+        self._entry = entry
+        self._spare: Source | None = None
         self._still: NDArray[np.float32] | None = None
         self.still_share = 1.0
         """How much of a usual picture `still` takes for scenery, once it has been found."""
@@ -52,12 +58,28 @@ class Shared:
             self._kept.popitem(last=False)
         return found
 
-    def still(self, env: Env, source: Source) -> NDArray[np.float32] | None:
+    def studio(self, env: Env) -> Source:
+        """Return where an instance's goals are drawn. A lane's reset would disturb its batch."""
+        settings = self._settings
+        if not isinstance(env.unwrapped, lanes.Lane):
+            return Source(env, settings.size, settings.goals)
+        if self._spare is None:
+            self._spare = Source(settings.make(self._entry), settings.size, settings.goals)
+            adapter.set_time_limit(self._spare.env, settings.horizon)
+        return self._spare
+
+    def close(self) -> None:
+        """Close the instance in which lanes' goals are drawn."""
+        if spare := self._spare:
+            self._spare = None
+            spare.env.close()
+
+    def still(self, source: Source) -> NDArray[np.float32] | None:
         """Return the scenery, from the same random play in every process. No learner sees that."""
-        if self._still is None and not source.segmented:
+        if self._still is None and self._settings.scene and not source.segmented:
             pictures, horizon = [], self._settings.horizon
             for seed in range(_STILL_EPISODES):
-                start = adapter.reset(env, seed=seed)[0]
+                start = adapter.reset(source.env, seed=seed)[0]
                 pictures.append(source.picture(start))
                 last = source.wander(start, np.random.default_rng(seed), horizon)
                 pictures.append(source.picture(last))
@@ -77,24 +99,30 @@ class RenderedEnv(gymnasium.Wrapper[Any, Any, Any, Any]):
         adapter.set_time_limit(env, settings.horizon)
         self._settings, self._shared = settings, shared
         image = Box(0, 255, (settings.size, settings.size, 3), np.uint8)
-        sensors = sensor_spaces(env.observation_space)
-        self._proprio = [name for name in settings.proprio if name in sensors]
-        vectors = {name: sensors[name] for name in self._proprio}
+        self._sensors = Sensors(env.observation_space, settings.positions)
+        self._proprio = [name for name in settings.proprio if name in self._sensors.spaces]
+        vectors = {name: self._sensors.spaces[name] for name in self._proprio}
         self.observation_space = Dict({"observation": image, "desired_goal": image, **vectors})
+
+    @functools.cached_property
+    def studio(self) -> Source:
+        """Draws its goals, and finds its scenery."""
+        return self._shared.studio(self.env)
 
     @functools.cached_property
     def source(self) -> Source:
         """Takes its pictures."""
-        return Source(self.env, self._settings.size, self._settings.goals)
+        return self.studio.of(self.env)
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, Info]:
         """Begin an episode, and draw its goal."""
         source, rng = self.source, np.random.default_rng(None if seed is None else (seed, 1))
         seed = int(rng.integers(2**31)) if seed is None else seed
-        self._still = self._shared.still(self.env, source)
-        self._look = appearance_of((options or {}).get("domain", "train/0"))
+        self._still = self._shared.still(self.studio)
+        domain = (options or {}).get("domain", "train/0") if self._settings.scene else "test/0"
+        self._look = appearance_of(domain)
         if drawn := source.origin in ("goal_state", "play"):
-            draw = functools.partial(source.goal, seed, self._settings.horizon)
+            draw = functools.partial(self.studio.goal, seed, self._settings.horizon)
             self._goal = self._shared.remembered(seed, draw)
         observation, info = adapter.reset(self.env, seed=seed)
         if not drawn:
@@ -118,7 +146,8 @@ class RenderedEnv(gymnasium.Wrapper[Any, Any, Any, Any]):
         picture = self._shared.remembered(
             self._history.digest(), lambda: source.picture(observation)
         )
-        observed = {name: observation[name] for name in self._proprio}
+        sensed = self._sensors.read(observation)
+        observed = {name: sensed[name] for name in self._proprio}
         observed["observation"] = self._painted(picture, self._time)
         observed["desired_goal"] = self._goal_frame
 

@@ -1,5 +1,6 @@
 """Where an environment's pictures, goals and true distances come from."""
 
+import copy
 from collections.abc import Mapping
 from typing import Any, Literal, NamedTuple
 
@@ -52,7 +53,7 @@ class Source:
     """
 
     def __init__(self, env: Env, size: int, goals: str | None) -> None:
-        self._env, self._size, self._space = env, size, as_dict(env.observation_space)
+        self.env, self._size, self._space = env, size, as_dict(env.observation_space)
         self.origin: Origin = (goals != "play" and own_goals(env)) or "play"
         has_goals = goals == "own" or "desired_goal" in self._space.spaces
         hidden = self.origin == "play" and goals != "play" and has_goals
@@ -73,10 +74,16 @@ class Source:
         drawn = self.origin in ("goal_state", "play")
         self.segmented = drawn and env.has_wrapper_attr("render_segmented")
 
+    def of(self, env: Env) -> "Source":
+        """Return the same for another instance, which is not reset for that."""
+        other = copy.copy(self)
+        other.env = env
+        return other
+
     def picture(self, observation: Any) -> Picture:
         """Return what the environment shows now."""
         if self.segmented:
-            image, labels = self._env.get_wrapper_attr("render_segmented")()
+            image, labels = self.env.get_wrapper_attr("render_segmented")()
             labels = np.asarray(labels)
             if (
                 labels.shape != np.shape(image)[:2]
@@ -91,17 +98,17 @@ class Source:
             return Picture(square, sampled(labels.clip(0, 255).astype(np.uint8), len(square)))
         if self._image:
             return Picture(self._square(self._image.image(self._nested(observation))), None)
-        return Picture(self._square(self._env.render(), "render()"), None)
+        return Picture(self._square(self.env.render(), "render()"), None)
 
     def goal(self, seed: int, horizon: int) -> Goal:
         """Return the goal of the episode that this seed begins. The instance then needs a reset."""
-        observation, info = adapter.reset(self._env, seed=seed)
+        observation, info = adapter.reset(self.env, seed=seed)
         if self.origin == "play":
             observation = self.wander(observation, np.random.default_rng((seed, 2)), horizon)
             return Goal(self.picture(observation), self.achieved(observation))
         if self.origin == "goal_state":
             vector = self.desired(observation)
-            self._env.get_wrapper_attr("set_state")(info["goal_state"])
+            self.env.get_wrapper_attr("set_state")(info["goal_state"])
             return Goal(self.picture(None), vector)
         return self.given_goal(observation, info)
 
@@ -114,11 +121,11 @@ class Source:
 
     def wander(self, observation: Any, rng: np.random.Generator, horizon: int) -> Any:
         """Take some random actions, and return the last observation."""
-        actions, most = check_actions(self._env.action_space), min(horizon, _MOST_STEPS)
+        actions, most = check_actions(self.env.action_space), min(horizon, _MOST_STEPS)
         steps = rng.integers(most // 2, most) + 1
         drawn = rng.uniform(-1, 1, (steps, *actions.shape))[np.arange(steps) // _HOLD]
         for action in scale_actions(drawn, actions.low, actions.high):
-            observation, _, terminated, truncated, _ = adapter.step(self._env, action)
+            observation, _, terminated, truncated, _ = adapter.step(self.env, action)
             if terminated or truncated:
                 break
         return observation
@@ -135,7 +142,7 @@ class Source:
         return probes.numbers(() if _is_image(desired) else desired)
 
     def _nested(self, observation: Any) -> Any:
-        nests = not isinstance(self._env.observation_space, Dict)
+        nests = not isinstance(self.env.observation_space, Dict)
         return {"observation": observation} if nests else observation
 
     def _square(self, image: Any, origin: str = "") -> Frames:

@@ -1,11 +1,15 @@
-"""An environment that draws itself, as a goal task."""
+"""An environment that draws itself, as a goal task: in our domains, or in its own."""
 
 import contextlib
+from typing import Any
 
+from blockrl.envs.common.adapter import Env
 from blockrl.envs.common.findings import Finding
 from blockrl.envs.goal.contract import SPLITS
+from blockrl.envs.goal.spaces import has_goal_images
 from blockrl.envs.goal.task import GymnasiumGoalTask
 from blockrl.envs.rendered.env import RenderedEnv, Shared
+from blockrl.envs.rendered.source import own_goals
 from blockrl.envs.scenes.settings import SceneSettings
 
 _LEAST_STILL = 0.7
@@ -25,14 +29,21 @@ class RenderedTask(GymnasiumGoalTask):
 
     def __init__(self, settings: SceneSettings) -> None:
         splits = {split: getattr(settings.domains, split) for split in SPLITS}
-        super().__init__(self._instance, splits, settings, shared=True)
+        super().__init__(self._instance, splits, settings, shared=True, batched=True)
         self._own, self._common = settings, Shared(settings)
 
-    def choices(self) -> Finding:
-        """Return what was chosen for the user."""
+    def choices(self) -> list[Finding]:
+        """Return what was chosen for the user, and what could not be."""
+        return [self._scenery(), *self._own.overlooked()]
+
+    def close(self) -> None:
+        """Close every instance."""
+        with contextlib.closing(self._common):
+            super().close()
+
+    def _scenery(self) -> Finding:
         with contextlib.closing(self._instance(None)) as env:
-            source = env.source
-            self._common.still(env.env, source)
+            self._common.still(source := env.studio)
         if (share := self._common.still_share) < _LEAST_STILL:
             return Finding(
                 "warning",
@@ -46,3 +57,29 @@ class RenderedTask(GymnasiumGoalTask):
 
     def _instance(self, _: object) -> RenderedEnv:
         return RenderedEnv(self._own.make(), self._own, self._common)
+
+
+class OwnDomainsTask(GymnasiumGoalTask):
+    """A domain is a set of the environment's arguments. A goal from `info` is observed too."""
+
+    def __init__(self, settings: SceneSettings) -> None:
+        splits = {split: getattr(settings.domains, split) for split in SPLITS}
+        super().__init__(self._instance, splits, settings)
+        self._own = settings
+        self._common: dict[str, Shared] = {}
+
+    def close(self) -> None:
+        """Close every instance."""
+        with contextlib.ExitStack() as stack:
+            for common in self._common.values():
+                stack.callback(common.close)
+            super().close()
+
+    def _instance(self, entry: dict[str, Any]) -> Env:
+        with contextlib.ExitStack() as stack:
+            env = stack.enter_context(self._own.make(entry))
+            if not has_goal_images(env.observation_space) and own_goals(env):
+                common = self._common.setdefault(repr(entry), Shared(self._own, entry))
+                env = RenderedEnv(env, self._own, common)
+            stack.pop_all()
+        return env

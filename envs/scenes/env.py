@@ -10,9 +10,9 @@ from gymnasium.spaces import Box, Dict
 from blockrl.envs.common import adapter
 from blockrl.envs.common.adapter import Env
 from blockrl.envs.common.errors import InputError, suggest
+from blockrl.envs.goal.positions import Sensors
 from blockrl.envs.goal.requirements import own_verdict, read_success
 from blockrl.envs.goal.scaling import Frames
-from blockrl.envs.goal.spaces import sensor_spaces
 from blockrl.envs.scenes.play import STILL
 from blockrl.envs.scenes.scene import Scene
 from blockrl.envs.scenes.settings import OVERVIEW, SceneSettings
@@ -24,6 +24,17 @@ Info = dict[str, Any]
 _LONGEST_LOOP = 10**6
 _JITTER = 0.05
 """A goal may move by this share of its distance from the start, as a noisy sensor's does."""
+
+
+def with_joint_angles(env: Env) -> Env:
+    """Return a scene's environment that observes its robot's joints and nothing else."""
+    simulation = Simulation.find(env)
+    assert simulation
+    rows = simulation.model.jnt_qposadr[robot_joints(simulation.model)]
+    space = Dict(joint_angles=Box(-np.inf, np.inf, rows.shape, np.float64))
+    return gymnasium.wrappers.TransformObservation(
+        env, lambda _: {"joint_angles": simulation.data.qpos[rows]}, space
+    )
 
 
 class SceneEnv(gymnasium.Wrapper[Any, Any, Any, Any]):
@@ -68,7 +79,8 @@ class SceneEnv(gymnasium.Wrapper[Any, Any, Any, Any]):
         self._angles, self._speeds = model.jnt_qposadr[joints], model.jnt_dofadr[joints]
         reading = Box(-np.inf, np.inf, joints.shape, np.float64)
         vectors = dict.fromkeys(("joint_angles", "joint_speeds") if len(joints) else (), reading)
-        vectors |= sensor_spaces(env.observation_space)
+        self._sensors = Sensors(env.observation_space, settings.positions)
+        vectors |= self._sensors.spaces
         for name in settings.proprio:
             if name not in vectors:
                 hint = suggest(name, vectors) if vectors else "No actuator drives a joint."
@@ -135,7 +147,7 @@ class SceneEnv(gymnasium.Wrapper[Any, Any, Any, Any]):
             vectors = {
                 "joint_angles": simulation.data.qpos[self._angles],
                 "joint_speeds": simulation.data.qvel[self._speeds],
-                **(observation if isinstance(observation, dict) else {}),
+                **self._sensors.read(observation),
             }
             observed |= {name: vectors[name] for name in self._proprio}
 

@@ -36,9 +36,9 @@ class SceneTask(GymnasiumGoalTask):
         """Return the pixels that the subject usually covers in a goal image."""
         return self.scene.subject_pixels(self._own.cameras or [OVERVIEW])
 
-    def choices(self) -> Finding:
-        """Return what was chosen for the user."""
-        return Finding("ok", self.scene.describe())
+    def choices(self) -> list[Finding]:
+        """Return what was chosen for the user, and what could not be."""
+        return [Finding("ok", self.scene.describe()), *self._own.overlooked()]
 
     def close(self) -> None:
         """Close every instance, and the renderer."""

@@ -73,6 +73,19 @@ class SegmentedPuck(Puck):
         return image, (image == GREY).all(axis=-1) * surfaces
 
 
+class FlooredPuck(Puck):
+    """Takes its floor's grey as an argument."""
+
+    def __init__(self, background=GREY[0], **kwargs):
+        super().__init__(**kwargs)
+        self.background = background
+
+    def draw(self, place):
+        image = super().draw(place)
+        image[(image == GREY).all(axis=-1)] = self.background
+        return image
+
+
 class FollowedPuck(Puck):
     """Its camera follows the square over a floor of stripes."""
 

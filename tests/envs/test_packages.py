@@ -93,7 +93,7 @@ def test_a_missing_benchmark_names_its_extra(monkeypatch):
     [
         *(("pasf", f"panda_gym:Panda{task}-v3") for task in ("Reach", "PickAndPlace", "Stack")),
         *((algo, PUSH_T) for algo in ("pasf", "mpc")),
-        ("mpc", "panda_gym:PandaPush-v3"),
+        *(("mpc", f"panda_gym:Panda{task}-v3") for task in ("Push", "Flip")),
         ("pasf", "ogbench:visual-cube-single-v0"),
         ("pasf", "ogbench:pointmaze-medium-v0"),
         ("mpc", "ogbench:cube-single-v0"),

@@ -23,8 +23,8 @@ class Counted(SyncVectorEnv):
         CALLS.append("close")
 
 
-def puck():
-    return Puck()
+def puck(**kwargs):
+    return Puck(**kwargs)
 
 
 def pole():
@@ -76,6 +76,24 @@ def test_goal_episodes_take_one_call_a_step_and_end_apart():
         assert np.array_equal(episodes.truth().distance, single.truth().distance)
 
     assert CALLS == ["step"] * 5 + ["close"]
+
+
+@pytest.mark.parametrize(
+    ("kwargs", "env"),
+    [({"goals": "goal"}, {}), ({}, {}), ({"goals": None}, {"goals": "play"})],
+    ids=["image", "state", "play"],
+)
+def test_lanes_that_draw_themselves_play_together_in_our_domains(kwargs, env):
+    single = problem("pasf", f"{__name__}:puck", kwargs=kwargs, **env).env.build()
+    vector = problem("pasf", f"{__name__}:batch", kwargs={"of": "puck", **kwargs}, **env)
+    with vector.env.opened() as task:
+        episodes, expected = (at.start("test/3", range(3)) for at in (task, single))
+        CALLS.clear()
+        for actions in np.random.default_rng(0).uniform(-1, 1, (4, 3, 2)):
+            assert np.array_equal(episodes.step(actions), expected.step(actions))
+
+    assert np.array_equal(episodes.goals, expected.goals)
+    assert CALLS == ["step"] * 4 + ["close"] * 2
 
 
 def test_a_batched_simulator_that_takes_one_seed_is_named_by_its_id():

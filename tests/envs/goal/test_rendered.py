@@ -39,6 +39,19 @@ def test_heading_for_the_goal_image_solves_the_environments_own_goal(env):
     assert not faults(built)
 
 
+@pytest.mark.parametrize("goals", ["goal", "goal_state"])
+def test_a_goal_from_info_is_shown_in_domains_of_the_users_own(goals):
+    floors = {"train": [{}, {"background": 200}], "test": [{"background": 10}]}
+    built = task(puck("FlooredPuck", goals=goals) | {"domains": floors})
+    plain = task(puck(goals=goals)).start("test/0", [3])
+
+    episodes = built.start("train/1", [3])
+
+    assert (episodes.goals[0, -1, -1] == 200).all() and (episodes.frames[0, -1, -1] == 200).all()
+    assert np.array_equal(where(episodes.goals), where(plain.goals))
+    assert not [fault for fault in faults(built) if "validation" not in fault]
+
+
 def test_a_camera_that_moves_is_reported():
     assert any(
         "of its picture stays still" in fault for fault in faults(task(puck("FollowedPuck")))
