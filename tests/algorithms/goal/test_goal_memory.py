@@ -1,6 +1,7 @@
 """With the `paper` preset's buffers full, a learner stays under 4 GB, saving and loading too."""
 
 import gc
+import os
 import re
 import subprocess
 import sys
@@ -68,7 +69,9 @@ def measure():
 @pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")
 def test_full_buffers_fit_in_4_gb():
     command = [sys.executable, "-c", f"from {__name__} import measure; measure()"]
-    output = subprocess.run(command, capture_output=True, text=True, check=True).stdout
+    # With a backend named, importing MuJoCo imports PyOpenGL, which must not keep the first run.
+    env = os.environ | {"MUJOCO_GL": "osmesa"}
+    output = subprocess.run(command, capture_output=True, text=True, check=True, env=env).stdout
 
     peaks = {stage: float(peak) for stage, peak in map(str.split, output.splitlines())}
 
