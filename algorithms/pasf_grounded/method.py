@@ -28,7 +28,7 @@ from blockrl.envs.goal.contract import GoalTaskSpec
 GroundedWorkers = Workers[PASFGroundedSettings, GoalTaskSpec]
 
 _LEAST_BACKGROUND, _LEAST_STILL = 0.02, 0.3
-_LEAST_EXPLAINED = 0.45
+_LEAST_EXPLAINED = 0.55
 _LEAST_CROSSING = 0.4
 _HALVED = 6
 """Epochs after which the encoders get half as many updates."""

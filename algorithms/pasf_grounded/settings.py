@@ -20,6 +20,7 @@ from blockrl.algorithms.goal.settings.shared import (
 from blockrl.envs.common.errors import InputError
 from blockrl.envs.common.settings import EnvSettings
 from blockrl.envs.datasets.settings import DataSettings
+from blockrl.envs.registry import bundled_name
 from blockrl.envs.tasks.sawyer.settings import ReachSettings
 
 _LEARNING = {
@@ -39,6 +40,7 @@ _LEARNING = {
     "initial_temperature": 0.05,
     "precision": "auto",
 }
+_TETHER = 0.12
 LOGGED_EPOCHS = 12
 _LOGGED = {
     "warmup_steps": 20_000,
@@ -64,6 +66,11 @@ _SMOKE = {
     "plan_steps": 3,
     "plan_rounds": 1,
 }
+
+
+def _may_leave_the_picture(env: Any) -> bool:
+    """Walls keep a Sawyer in view. Several frames suggest torques, and one robot has no start."""
+    return not (bundled_name(env.name) or env.frames > 1 or env.one_robot)
 
 
 class PASFGroundedSettings(HindsightSettings):
@@ -134,8 +141,9 @@ class PASFGroundedSettings(HindsightSettings):
     @classmethod
     def preset(cls, name: PresetName, env: EnvSettings) -> Preset:
         """Return the preset's values. No paper has this method: `paper` gives it PA-SF's steps."""
-        cpu = _LEARNING | {"eval_every": 4}
-        return goal_preset(name, env, {"smoke": _SMOKE, "cpu": cpu, "paper": _LEARNING})
+        paper = _LEARNING | {"warmup_tether": _TETHER * _may_leave_the_picture(env)}
+        cpu = paper | {"eval_every": 4}
+        return goal_preset(name, env, {"smoke": _SMOKE, "cpu": cpu, "paper": paper})
 
     @classmethod
     def preset_given(cls, name: PresetName, env: EnvSettings, given: Mapping[str, Any]) -> Preset:

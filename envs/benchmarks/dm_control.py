@@ -11,7 +11,8 @@ from blockrl.envs.common.adapter import Env
 
 _SUBJECTS = ("finger", "pointmass", "nose", "mouth")
 """The geom that must reach the geom `target`, in reacher, point_mass, swimmer and fish."""
-_HORIZON = 200
+_REPEAT, _HORIZON = 4, 50
+"""Each action is held for so many of its steps, as is usual from pixels."""
 
 
 def adapted(make: Make, size: int | None) -> Env:
@@ -33,6 +34,16 @@ class Physics(gymnasium.Wrapper[Any, Any, Any, Any]):
     physics = property(lambda self: self.unwrapped._env.physics)
     model = property(lambda self: self.physics.model.ptr)
     data = property(lambda self: self.physics.data.ptr)
+
+    def step(self, action: Any) -> Any:
+        """Hold an action, and sum its rewards."""
+        total = 0.0
+        for _ in range(_REPEAT):
+            observation, reward, terminated, truncated, info = self.env.step(action)
+            total += float(reward)
+            if terminated or truncated:
+                break
+        return observation, total, terminated, truncated, info
 
 
 class Reaching(gymnasium.Wrapper[Any, Any, Any, Any]):

@@ -11,10 +11,19 @@ from blockrl.envs.goal.rollouts import Actions, Behaviour, Controller, replaying
 
 
 def at_random(
-    rng: np.random.Generator, task_spec: GoalTaskSpec, count: int, hold: int
+    rng: np.random.Generator, task_spec: GoalTaskSpec, count: int, hold: int, tether: float = 0.0
 ) -> Behaviour:
-    """Return the behaviour that takes uniform actions, each for `hold` steps."""
+    """Return the behaviour that takes uniform actions, each for `hold` steps.
+
+    Each is lowered by a share of the sum of those before it, which pulls a hand towards its start.
+    The episodes' shares are spread from 0 to `tether`, since the robot's scale is unknown.
+    """
     drawn = rng.uniform(-1, 1, (task_spec.horizon, count, len(task_spec.action_low)))
+    if tether:
+        total, shares = np.zeros_like(drawn[0]), rng.uniform(0, tether, (count, 1))
+        for action in drawn:
+            action[:] = (action - shares * total).clip(-1, 1)
+            total += hold * action
     return replaying(drawn.astype(np.float32)[np.arange(task_spec.horizon) // hold].swapaxes(0, 1))
 
 

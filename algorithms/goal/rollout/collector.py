@@ -132,7 +132,8 @@ class GoalCollector(Collector[GoalSettings, GoalTask]):
     ) -> Behaviour:
         task_spec = self.task.task_spec
         if random:
-            return at_random(rng, task_spec, count, self.settings.warmup_hold)
+            hold, tether = self.settings.warmup_hold, self.settings.warmup_tether
+            return at_random(rng, task_spec, count, hold, tether)
         shape = (task_spec.horizon, count, len(task_spec.action_low))
         noise = rng.standard_normal(shape, dtype=np.float32)
         return towards(policy, count, goals, noise, policy.exploration(rng, *shape[:2]))

@@ -43,6 +43,8 @@ class GoalSettings(AlgoSettings):
     """Steps of random play a domain, before the first epoch."""
     warmup_hold: PositiveCount = 1
     """Steps for which each random action is held. Longer covers more of the workspace."""
+    warmup_tether: Share = 0.0
+    """The most of the actions' sum so far that a random one takes back, to stay near the start."""
     epoch_steps: PositiveCount = 900
     """Environment steps an epoch, over all domains. An epoch is one iteration."""
     replay_frames: PositiveCount = 30_000

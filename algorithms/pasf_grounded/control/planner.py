@@ -22,6 +22,8 @@ _DETOUR = 0.3
 _WIDER = 1.25
 """A heat map so much wider than usual counts as much as the model's prediction."""
 _LAST_STEP = 4.0
+_NEAR, _NEAR_DISCOUNT = 3.0, 0.5
+"""Within so many usual steps of the goal, the discount falls towards this."""
 _EFFORT = 0.02
 """The cost of a squared action, in usual steps. It calms the hand at its goal."""
 _DRIFT_RATE, _MOST_DRIFT = 0.15, 0.25
@@ -181,11 +183,18 @@ class Planner(nn.Module):
             costs = self._object_costs(relations, latents, goals, exploring)
         else:
             costs = self.distance(latents[1:], goals)
-        weights = self.settings["gamma"] ** ahead[:-1]
+        discount = self._discount(latents[0, 0], goals)
+        weights = discount ** ahead[:-1, None]
         weights = torch.cat([weights[:-1], _LAST_STEP * weights[-1:]])
         effort = _EFFORT * length(self.change[: relations.axes])
-        total: Tensor = weights @ costs.mean(1) + effort * actions.square().sum((1, 2))
+        total: Tensor = (weights * costs.mean(1)).sum(0) + effort * actions.square().sum((1, 2))
         return total.unflatten(0, (-1, count))
+
+    def _discount(self, latents: Tensor, goals: Tensor) -> Tensor:
+        """Return each plan's. Near the goal, later steps' noise would drown the first action."""
+        usual = length(self.change[: goals.shape[1]])
+        far = (length(goals - latents)[:, 0] / (_NEAR * usual)).clamp(max=1)
+        return _NEAR_DISCOUNT + far * (self.settings["gamma"] - _NEAR_DISCOUNT)
 
     def _object_costs(
         self, relations: Relations, path: Tensor, goals: Tensor, exploring: bool

@@ -18,6 +18,8 @@ from blockrl.algorithms.pasf_grounded.settings import PASFGroundedSettings
 
 _STAGE = 50
 """Updates that share a learning rate."""
+_VISIBLE = 8
+"""The least change of a cutout's channel that counts, of 255."""
 _TIME_GAP = 3
 _TIME_SPREAD = 1.5
 _WEIGHTS = {"loss/hand": 1.0, "loss/time": 0.1, "loss/anchor": 0.1}
@@ -97,13 +99,19 @@ class HandTeacher(Part[PASFGroundedSettings]):
         self.gains.sign_()
 
     def explained(self) -> Tensor:
-        """Return the share of each summing latent's motion that its action explains."""
+        """Return the share of each summing latent's motion that its action explains.
+
+        Pairs that look the same say nothing on that: the robot is out of view, or against a wall.
+        """
         generator = self.trainer.common_generator()
         both, actions = self._states.pairs(
             self._states.steps(), self.settings.longest_gap, generator
         )
         before, after = self.outputs[both, : self._sizes[0]].chunk(2)
-        return losses.explained(after - before, actions.sum(1))
+        cutouts, pairs = self._states.cutouts, both.view(2, -1).split(256, dim=1)
+        gaps = [(cutouts[a].short() - cutouts[b]).abs().flatten(1).amax(1) for a, b in pairs]
+        moved = torch.cat(gaps) > _VISIBLE
+        return losses.explained((after - before)[moved], actions.sum(1)[moved])
 
     def settle(self, axes: Tensor | None) -> None:
         """Keep the summing latents of these axes, or with None those of time. Centre them."""

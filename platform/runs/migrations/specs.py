@@ -40,6 +40,8 @@ def migrate_spec(settings: type[Any], values: Mapping[str, Any]) -> dict[str, An
         values = {f"algo.{name}": _FORMAT_1_DEFAULTS[name] for name in own} | values
     if version in (1, 2, 3) and values.get("algo.name") == "tasid":
         values = dict.fromkeys(_TASID_UNSET, 0) | values
+    if version in (1, 2, 3) and "warmup_tether" in settings.model_fields:
+        values = {"algo.warmup_tether": 0} | values
     keypoints = version == 1 or (version == 2 and values.get("algo.encoder") == "keypoints")
     if keypoints and values.get("algo.name") == "pasf-grounded":
         for name in _KEYPOINT_SETTINGS:
@@ -73,7 +75,8 @@ def comparable(values: dict[str, Any]) -> dict[str, Any]:
     values = values | {key: values.get(key) or None for key in ("algo.stop_early", "env.start")}
     values["algo.mend"] = None if values.get("algo.mend", True) else False
     values.pop("env.strict_table", None)
-    values |= {key: values.get(key) or None for key in ("algo.standardise", *_TASID_UNSET)}
+    added = ("algo.standardise", "algo.warmup_tether", *_TASID_UNSET)
+    values |= {key: values.get(key) or None for key in added}
     for key, unstated in (("algo.compile", "auto"), ("algo.pixel_variance", 1)):
         if values.get(key) == unstated:
             del values[key]

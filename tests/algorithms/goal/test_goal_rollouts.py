@@ -72,6 +72,16 @@ def test_the_warm_up_holds_each_random_action():
     assert changes.tolist() == [3, 6]
 
 
+def test_a_tether_keeps_the_warm_up_nearer_its_start():
+    def spread(tether):
+        request = RolloutRequest(GoalCollector.explore, domain=0, count=99, goals=None, random=True)
+        (result,) = toy_run("pasf", warmup_tether=tether).workers.sample([request])
+        actions = result["batches"][0]["actions"]
+        return actions.sum(1).std() / actions.std()
+
+    assert spread(0.8) < 0.6 * spread(0.0)
+
+
 @pytest.mark.parametrize("slip", [0, 0.25])
 def test_drift_is_logged_and_warned_of_once(slip):
     run = toy_run("pasf", Slider(slip))
