@@ -46,7 +46,10 @@ class GroundedController(SACController[PASFGroundedSettings]):
         before, after = (grounded.labels(grounded.states.steps()[steps] + at) for at in (0, 1))
         places, moves = (relations.places(x)[range(len(x)), which] for x in (after, after - before))
         hands = after[:, : relations.axes]
-        if len(hands) < contacts.FEWEST:
+        if len(hands) < contacts.FEWEST:  # So probe everywhere, more widely than so far.
+            visited = grounded.labels(grounded.states.every())[:, : relations.axes]
+            relations.spread.copy_(visited.std(0).diag())
+            relations.probing.fill_(1.0 if self.settings.probing else 0.0)
             return
         centre, lead = contacts.fit(places, moves, hands)
         distance = euclidean(places @ centre[:2] + centre[2] - hands).median().clamp(min=0.05)
