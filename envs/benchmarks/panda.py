@@ -14,7 +14,7 @@ import numpy as np
 from blockrl.envs.benchmarks.packages import Make
 from blockrl.envs.common.adapter import Env
 
-_ON_THE_TABLE, _ON_THE_HAND = ((-0.02, 0, 0.12), 0.72, 90, -42), ((0, 0, 0.2), 0.9, 60, -35)
+_ON_THE_TABLE, _ON_THE_HAND = ((-0.02, 0, 0.12), 0.72, 90, -32), ((0, 0, 0.2), 0.9, 60, -35)
 """Views: the point looked at, the distance, the yaw and the pitch."""
 _DOWN, _UPRIGHT = np.array([1.0, 0, 0, 0]), np.array([0.0, 0, 0, 1])
 _LIFTED = 0.03
