@@ -86,7 +86,11 @@ def _select(backend: str) -> None:
     # So does dm_control, which RLlib imports if it is installed.
     if (control := sys.modules.get("dm_control._render")) and backend != control.BACKEND:
         importlib.reload(control)
-    # PyOpenGL 4 keeps an ImportError, whose frames would keep the importing run's buffers alive.
+    release_importer()
+
+
+def release_importer() -> None:
+    """Drop the frames of an ImportError that PyOpenGL 4 keeps. They hold a run and its buffers."""
     for kept in getattr(sys.modules.get("OpenGL._dispatch"), "__dict__", {}).values():
         if isinstance(kept, BaseException):
             kept.__traceback__ = None

@@ -7,8 +7,10 @@ import mujoco
 import numpy as np
 from numpy.typing import NDArray
 
-from blockrl.envs.rendering.backend import choose_backend
+from blockrl.envs.rendering.backend import choose_backend, release_importer
 from blockrl.envs.rendering.meshes import decimate
+
+release_importer()  # Importing MuJoCo may have imported PyOpenGL.
 
 _SPARE_GEOMS = 1000
 """Room for what a model draws beside its geoms and sites, such as tendons."""
