@@ -7,6 +7,7 @@ algo:
   train_on: train
   warmup_steps: 3000
   warmup_hold: 3
+  warmup_tether: 0.0
   epoch_steps: 900
   replay_frames: 30000
   encoder: null
