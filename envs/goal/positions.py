@@ -2,7 +2,6 @@
 
 import math
 import re
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -15,7 +14,7 @@ from blockrl.envs.common.errors import InputError, suggest
 from blockrl.envs.common.findings import Finding
 from blockrl.envs.goal.layout import Entry, ObservationLayout, Positions
 from blockrl.envs.goal.requirements import check_actions
-from blockrl.envs.goal.spaces import STATE_KEYS, as_dict, named_entries
+from blockrl.envs.goal.spaces import STATE_KEYS, as_dict, named_entries, nested
 
 MAX_STEP = 0.08
 """As a share of an axis's range."""
@@ -51,7 +50,7 @@ class Sensors:
 
     def read(self, observation: Any) -> dict[str, Any]:
         """Return them all, and nothing else of the observation."""
-        parts = _nested(observation)
+        parts = nested(observation)
         if self._sensed:
             name, part = self._sensed
             parts = {**parts, SENSED: np.ravel(parts[name])[part]}
@@ -144,15 +143,11 @@ def _parsed(reading: str) -> tuple[str, slice]:
     return match["name"], part
 
 
-def _nested(observation: Any) -> Mapping[str, Any]:
-    return observation if isinstance(observation, Mapping) else {"observation": observation}
-
-
 def _hold(env: Env, vectors: list[Entry], action: Any, seed: int) -> dict[str, NDArray[Any]]:
     """Return each vector at every step, or nothing if the episode ends too soon to tell."""
     observation, ended, seen = adapter.reset(env, seed=seed)[0], False, []
     for _ in range(_HELD):
-        seen.append([entry.vector(_nested(observation)) for entry in vectors])
+        seen.append([entry.vector(nested(observation)) for entry in vectors])
         if ended:
             break
         observation, _, terminated, truncated, _ = adapter.step(env, action)

@@ -1,7 +1,7 @@
 """From an observation space and the `env` keys to a layout, and what that does to the rest."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import gymnasium
@@ -39,6 +39,11 @@ def has_goal_images(space: Space) -> bool:
 def as_dict(space: Space) -> Dict:
     """Return a Dict as it is, and any other space under the key `observation`."""
     return space if isinstance(space, Dict) else Dict(observation=space)
+
+
+def nested(observation: Any) -> Mapping[str, Any]:
+    """Return an observation as `as_dict` describes it."""
+    return observation if isinstance(observation, Mapping) else {"observation": observation}
 
 
 def named_entries(space: Dict) -> dict[str, Entry]:

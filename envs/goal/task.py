@@ -103,7 +103,7 @@ class GymnasiumGoalTask:
         domains: Each split's entries. They are named by position: `train/0`, `train/1`, ….
         settings: The horizon, the layout's keys, and the limit on instances.
         shared: Any instance can play any domain, whose entry `reset` gets as the option `domain`.
-        batched: Shared instances, too, may be the lanes of one vector environment.
+        batched: Instances may be the lanes of one vector environment.
         budget: The bytes that instances may take, unless the settings limit their number.
     """
 
@@ -117,7 +117,7 @@ class GymnasiumGoalTask:
         settings: GoalEnvSettings,
         *,
         shared: bool = False,
-        batched: bool = False,
+        batched: bool = True,
         budget: int = MEMORY_BUDGET,
     ) -> None:
         self._make = make
@@ -133,7 +133,6 @@ class GymnasiumGoalTask:
             for name, entry in zip(self._names[split], domains[split], strict=True)
         }
         groups = 1 if shared else len(self._entries)
-        batched |= not shared
         self._pool = InstancePool(self._open, groups, settings.instances, budget, batched)
 
     @functools.cached_property

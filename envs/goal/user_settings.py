@@ -83,9 +83,13 @@ class GoalEnvMaker(GoalEnvSettings, ContinuousEnvMaker):
     def probed(self) -> Self:
         """Return a copy whose policy reads the position that actions command, if they do."""
         settings = super().probed()
-        sensed = self.scene and hidden_part(settings.positions)
-        name = SENSED if sensed else None if self.positions else settings.positions
-        if not name or name in self.proprio:
+        if self.scene and hidden_part(settings.positions):
+            name = SENSED
+        elif settings.positions and not self.positions:
+            name = str(settings.positions)
+        else:
+            return settings
+        if name in self.proprio:
             return settings
         return settings.model_copy(update={"proprio": [*self.proprio, name]})
 

@@ -5,7 +5,6 @@ from collections.abc import Mapping
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
-from gymnasium.spaces import Dict
 from numpy.typing import NDArray
 
 from blockrl.envs.common import adapter, probes
@@ -14,7 +13,7 @@ from blockrl.envs.common.errors import InputError
 from blockrl.envs.goal.layout import Entry
 from blockrl.envs.goal.requirements import check_actions
 from blockrl.envs.goal.scaling import Frames, image_axes, image_sides, resize, scale_actions
-from blockrl.envs.goal.spaces import as_dict, image_entry, named_entries, named_spaces
+from blockrl.envs.goal.spaces import as_dict, image_entry, named_entries, named_spaces, nested
 from blockrl.envs.rendered.painting import Picture, sampled
 
 Origin = Literal["desired_goal", "goal", "goal_state", "play"]
@@ -97,7 +96,7 @@ class Source:
             square = self._square(image, "render_segmented()")
             return Picture(square, sampled(labels.clip(0, 255).astype(np.uint8), len(square)))
         if self._image:
-            return Picture(self._square(self._image.image(self._nested(observation))), None)
+            return Picture(self._square(self._image.image(nested(observation))), None)
         return Picture(self._square(self.env.render(), "render()"), None)
 
     def goal(self, seed: int, horizon: int) -> Goal:
@@ -132,18 +131,14 @@ class Source:
 
     def achieved(self, observation: Any) -> NDArray[Any]:
         """Return `achieved_goal`, or else every number that is not an image's."""
-        parts = self._nested(observation)
+        parts = nested(observation)
         parts = {"": parts["achieved_goal"]} if "achieved_goal" in parts else parts
         return probes.numbers({key: part for key, part in parts.items() if not _is_image(part)})
 
     def desired(self, observation: Any) -> NDArray[Any]:
         """Return `desired_goal`, or nothing unless it is a vector."""
-        desired = self._nested(observation).get("desired_goal", ())
+        desired = nested(observation).get("desired_goal", ())
         return probes.numbers(() if _is_image(desired) else desired)
-
-    def _nested(self, observation: Any) -> Any:
-        nests = not isinstance(self.env.observation_space, Dict)
-        return {"observation": observation} if nests else observation
 
     def _square(self, image: Any, origin: str = "") -> Frames:
         if not _is_image(image):

@@ -29,7 +29,7 @@ class RenderedTask(GymnasiumGoalTask):
 
     def __init__(self, settings: SceneSettings) -> None:
         splits = {split: getattr(settings.domains, split) for split in SPLITS}
-        super().__init__(self._instance, splits, settings, shared=True, batched=True)
+        super().__init__(self._instance, splits, settings, shared=True)
         self._own, self._common = settings, Shared(settings)
 
     def choices(self) -> list[Finding]:

@@ -20,7 +20,9 @@ class SceneTask(GymnasiumGoalTask):
 
     def __init__(self, settings: SceneSettings) -> None:
         splits = {split: getattr(settings.domains, split) for split in SPLITS}
-        super().__init__(self._instance, splits, settings, shared=True, budget=_MEMORY_BUDGET)
+        super().__init__(
+            self._instance, splits, settings, shared=True, batched=False, budget=_MEMORY_BUDGET
+        )
         self._own = settings
         self._scene: Scene | None = None
 

@@ -14,7 +14,7 @@ from blockrl.envs.common.findings import Finding
 from blockrl.envs.domains.user_pictures import photographs_in, read_photograph
 from blockrl.envs.goal.contract import SPLITS, Frames, GoalTaskSpec
 from blockrl.envs.goal.scaling import image_sides, resize
-from blockrl.envs.goal.spaces import as_dict, lay_out, with_goals
+from blockrl.envs.goal.spaces import as_dict, lay_out, nested, with_goals
 from blockrl.envs.goal.task import GymnasiumGoalTask
 from blockrl.envs.goal.user_settings import GoalEnvMaker
 
@@ -34,7 +34,6 @@ class Robot(gymnasium.Wrapper[Any, Any, Any, Any]):
     def __init__(self, env: Env, settings: GoalEnvMaker) -> None:
         super().__init__(env)
         own = as_dict(env.observation_space)
-        self._nests = own is not env.observation_space
         self._photographs = photographs_in(settings.goal_images) if settings.goal_images else ()
         space = with_goals(own)
         if self._photographs:
@@ -49,7 +48,7 @@ class Robot(gymnasium.Wrapper[Any, Any, Any, Any]):
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
         """Begin an episode. The seed chooses its goal, whatever the robot makes of it."""
         observation, info = adapter.reset(self.env, seed=seed)
-        observation, self._goals = self._nested(observation), {}
+        observation, self._goals = nested(observation), {}
         keys = [camera.goal.path[0] for camera in self._layout.cameras if camera.goal]
         if self._photographs:
             file = self._photographs[(seed or 0) % len(self._photographs)]
@@ -65,7 +64,7 @@ class Robot(gymnasium.Wrapper[Any, Any, Any, Any]):
     def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
         """Take an action."""
         observation, reward, terminated, truncated, info = adapter.step(self.env, action)
-        observation, info = {**self._nested(observation), **self._goals}, dict(info or {})
+        observation, info = {**nested(observation), **self._goals}, dict(info or {})
         if self.remembers and np.any(action):
             self._moves += 1
             if self._moves % _EVERY == 0:
@@ -74,9 +73,6 @@ class Robot(gymnasium.Wrapper[Any, Any, Any, Any]):
             gaps = self._coarse(self._layout.read_frame(observation)) - self._goal
             info["distance"] = float(np.sqrt(np.square(gaps).mean()))
         return observation, reward, terminated, truncated, info
-
-    def _nested(self, observation: Any) -> Any:
-        return {"observation": observation} if self._nests else observation
 
     def _images(self, observation: Any) -> list[Frames]:
         return [camera.image.image(observation).copy() for camera in self._layout.cameras]
