@@ -20,7 +20,6 @@ from blockrl.algorithms.goal.settings.shared import (
 from blockrl.envs.common.errors import InputError
 from blockrl.envs.common.settings import EnvSettings
 from blockrl.envs.datasets.settings import DataSettings
-from blockrl.envs.registry import bundled_name
 from blockrl.envs.tasks.sawyer.settings import ReachSettings
 
 _LEARNING = {
@@ -40,7 +39,6 @@ _LEARNING = {
     "initial_temperature": 0.05,
     "precision": "auto",
 }
-_TETHER = 0.12
 LOGGED_EPOCHS = 12
 _LOGGED = {
     "warmup_steps": 20_000,
@@ -66,11 +64,6 @@ _SMOKE = {
     "plan_steps": 3,
     "plan_rounds": 1,
 }
-
-
-def _may_leave_the_picture(env: Any) -> bool:
-    """Walls keep a Sawyer in view. Several frames suggest torques, and one robot has no start."""
-    return not (bundled_name(env.name) or env.frames > 1 or env.one_robot)
 
 
 class PASFGroundedSettings(HindsightSettings):
@@ -120,7 +113,7 @@ class PASFGroundedSettings(HindsightSettings):
     """Rounds of the cross-entropy method for each action."""
     hand_weight: Share = 0.03
     """Of the hand's distance to its own goal in a plan's cost, where an object's counts 1."""
-    approach_weight: Share = 0.15
+    approach_weight: Share = 0.4
     """Of its distance to an object that has yet to be moved."""
     curiosity: Weight = 3.0
     """Of the networks' disagreement about the objects' movement, while exploring."""
@@ -141,9 +134,8 @@ class PASFGroundedSettings(HindsightSettings):
     @classmethod
     def preset(cls, name: PresetName, env: EnvSettings) -> Preset:
         """Return the preset's values. No paper has this method: `paper` gives it PA-SF's steps."""
-        paper = _LEARNING | {"warmup_tether": _TETHER * _may_leave_the_picture(env)}
-        cpu = paper | {"eval_every": 4}
-        return goal_preset(name, env, {"smoke": _SMOKE, "cpu": cpu, "paper": paper})
+        cpu = _LEARNING | {"eval_every": 4}
+        return goal_preset(name, env, {"smoke": _SMOKE, "cpu": cpu, "paper": _LEARNING})
 
     @classmethod
     def preset_given(cls, name: PresetName, env: EnvSettings, given: Mapping[str, Any]) -> Preset:

@@ -7,9 +7,11 @@ from typing import Any
 
 from blockrl.algorithms.core.settings import Preset, PresetName, Stop
 from blockrl.envs.common.settings import EnvSettings
+from blockrl.envs.registry import bundled_name
 
 _BUNDLED_DOMAINS = 3
 _SMOKE_EPOCHS = 3
+_TETHER = 0.12
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -34,6 +36,7 @@ def goal_preset(name: PresetName, env: EnvSettings, own: Mapping[str, Mapping[st
     else:
         shared = _stretch(_on_task(env, _CPU if name == "cpu" else _PAPER), env)
         stop = Stop(env_steps=shared.pop("env_steps"))
+        shared["warmup_tether"] = _TETHER * _may_leave_the_picture(env)
     return Preset(shared | _on_task(env, own.get(name, {})), stop)
 
 
@@ -58,6 +61,11 @@ _CPU = {
     "progress_episodes": 6,
     "diagnostics_every": 8,
 }
+
+
+def _may_leave_the_picture(env: Any) -> bool:
+    """Walls keep a Sawyer in view. Several frames suggest torques, and one robot has no start."""
+    return not (bundled_name(env.name) or env.frames > 1 or env.one_robot)
 
 
 def _on_task(env: EnvSettings, values: Mapping[str, Any]) -> dict[str, Any]:
