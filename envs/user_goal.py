@@ -22,6 +22,7 @@ from blockrl.envs.scenes.settings import SceneSettings
 from blockrl.envs.scenes.views.domains import DOMAINS, appearance_of
 
 _SCENE_KEYS = ("view", "body", "goals", "hide")
+_LARGER_SIZE = 64
 _completed: dict[str, Any] = {}
 """By settings: a sweep's trials would each open their environment and play in it."""
 
@@ -98,7 +99,10 @@ class UserGoalSettings(SceneSettings):
                 from blockrl.envs.scenes.task import SceneTask
 
                 with contextlib.closing(SceneTask(settings)) as task:
-                    settings = settings.model_copy(update={"view": task.scene.view})
+                    chosen: dict[str, Any] = {"view": task.scene.view}
+                    if "size" not in given and task.scene.has_tiny_object():
+                        chosen["size"] = _LARGER_SIZE
+                    settings = settings.model_copy(update=chosen)
             _completed[key] = settings
         completed: Self = _completed[key]
         return completed

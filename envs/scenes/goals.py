@@ -109,7 +109,7 @@ class Poser:
             self._solve(model, pose, free, readout, goal)
         if self.hand is None:
             return pose
-        return self._held(model, pose) if self._in_the_air(model) else self.cleared(model, pose)
+        return self.reaching(model, pose) if self._in_the_air(model) else self.cleared(model, pose)
 
     def cleared(self, model: mujoco.MjModel, pose: Pose) -> Pose:
         """Return the pose, with the robot elsewhere if it would stand inside an object."""
@@ -122,11 +122,12 @@ class Poser:
                 return candidate
         return pose
 
-    def _held(self, model: mujoco.MjModel, pose: Pose) -> Pose:
-        """Bring the hand to an object, which would otherwise be photographed floating."""
+    def reaching(self, model: mujoco.MjModel, pose: Pose, offset: Vector | float = 0) -> Pose:
+        """Return the pose with the hand at the object, or so far from it."""
         assert self.hand is not None
+        place(model, self._data, pose)
         places = points(self._data)
-        goal = places[self._subject].mean(axis=0)
+        goal = places[self._subject].mean(axis=0) + offset
         nearest = np.linalg.norm(self._play.points[:, self.hand] - goal, axis=1).argmin()
         robot = self._pose_trees == self._hand_tree
         pose = np.where(robot, self._play.poses[nearest], pose)

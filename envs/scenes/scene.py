@@ -28,12 +28,13 @@ from blockrl.envs.scenes.simulation import (
 from blockrl.envs.scenes.subject import fit_readout, moving_bodies, named_point
 from blockrl.envs.scenes.views import markers
 from blockrl.envs.scenes.views.camera import SceneCamera
-from blockrl.envs.scenes.views.framing import choose_view
+from blockrl.envs.scenes.views.framing import FIELD_OF_VIEW, choose_view
 
 _HIDDEN_GROUP = 5
 _FRAMED_PLAY = 0.8
 """The share of play that is framed, beside every start and goal."""
 _VIEWED_POSES = 16
+_FEWEST_ACROSS = 7
 _REMEMBERED_GOALS = 1024
 
 
@@ -98,10 +99,22 @@ class Scene:
         stride = max(len(played.poses) // (2 * _VIEWED_POSES), 1)
         poses = np.concatenate([goals[:_VIEWED_POSES], played.poses[::stride]])
         model = self._model
+        if poser.hand is not None:  # An object must show above all while the hand is beside it.
+            turns = np.linspace(0, 2 * np.pi, len(goals), endpoint=False)
+            sides = self._radius() * np.column_stack([np.cos(turns), np.sin(turns), 0 * turns])
+            beside = [poser.reaching(model, *each) for each in zip(goals, sides, strict=True)]
+            poses = np.concatenate([poses, beside])
         own = np.isin(model.body_weldid, model.body_weldid[point_bodies(model)[self._parts]])
         places = np.concatenate(framed)
         radius = max(self._radius(), 0.05 * float(np.ptp(places, axis=0).max()))
         return choose_view(model, poses, subject, own, places, radius, given)
+
+    def has_tiny_object(self) -> bool:
+        """Return whether the subject is an object that spans too few pixels to be pushed well."""
+        assert self.view.distance is not None
+        half_width = self.view.distance * np.tan(np.radians(FIELD_OF_VIEW / 2))
+        across = self._settings.size * self._radius() / half_width
+        return self._poser.hand is not None and bool(across < _FEWEST_ACROSS)
 
     @functools.cached_property
     def camera(self) -> SceneCamera:
