@@ -1,8 +1,8 @@
 # When the format changes, add an archive beside the old ones. Never remake one.
 #   blockrl sweep tests/stored/tiny.yaml --out format-N
 #   tar -cJf tests/stored/format-N.tar.xz --owner=0 --group=0 --exclude=ray.log format-N
-# format-3-states holds the last two methods, which format-3 lacks. Format 4 changed
-# pasf-grounded alone, so its archive holds that run and mpc's, whose planner it shares.
+# format-3-states holds the last two methods, which format-3 lacks. Formats 4 and 5 changed
+# pasf-grounded alone, so their archives hold that run and mpc's, whose planner it shares.
 description: A tiny run of every method.
 preset: smoke
 stop: {iterations: 2}

@@ -8,12 +8,17 @@ from torch.nn import functional
 
 from blockrl.algorithms.goal.control.sac import euclidean
 from blockrl.algorithms.goal.replay.buffer import EpisodeBuffer
+from blockrl.algorithms.pasf_grounded.control.geometry import rectified
+from blockrl.algorithms.pasf_grounded.segmentation.objects import visibility
 
 _LEAST_MOVE = 0.06
 _LASTING = 3
 FEWEST = 8
 """Steps that move an object, below which nothing is fitted."""
 _ROUNDS = 20
+_FLAT = 0.1
+"""The ridge on perspective, which a few contacts cannot tell from noise."""
+_MOST_SLANT = 0.4
 _TILT = 0.5
 _END = 0.03
 
@@ -36,7 +41,21 @@ def moved(buffer: EpisodeBuffer, steps: Tensor, places: Callable[[Tensor], Tenso
     return (now > least) & (lasting > least)
 
 
-def fit(places: Tensor, moves: Tensor, hands: Tensor) -> tuple[Tensor, Tensor]:
+def touched(moving: Tensor, shown: Tensor) -> Tensor:
+    """Return how surely the hand is at each object that a step moves, [steps, objects].
+
+    An object that has been moving may be sliding or falling by itself. One that is mostly hidden
+    seems to lie to the side that shows, and to move as the hand uncovers it.
+
+    Args:
+        moving: From `moved`.
+        shown: The share of the objects' pixels that show before and after each step, [steps].
+    """
+    earlier = torch.stack([moving.roll(back, 0) for back in range(1, _LASTING + 2)]).sum(0)
+    return (0.02 + (visibility(shown) == 1))[:, None] / (1 + earlier) ** 2
+
+
+def fit(places: Tensor, moves: Tensor, hands: Tensor, prior: Tensor) -> tuple[Tensor, Tensor]:
     """Return where a hand is when it moves an object, by robust least squares.
 
         hand = place·A + b − unit(move)·lead
@@ -47,17 +66,41 @@ def fit(places: Tensor, moves: Tensor, hands: Tensor) -> tuple[Tensor, Tensor]:
         places: An object's latents after each step that moved it, [steps, 2].
         moves: How they changed.
         hands: The hand's latents after those steps.
+        prior: Each one's weight, [steps, 1].
 
     Returns:
         A above b, [3, axes], and the lead, [2, axes].
     """
-    trust, ridge = torch.ones_like(hands[:, :1]), 0.1 * torch.eye(5, device=hands.device)
-    inputs = torch.cat([places, trust, -functional.normalize(moves, dim=1)], dim=1)
+    trust, ridge = prior, hands.new_tensor([0.01, 0.01, 0.01, 0.1, 0.1]).diag()
+    inputs = torch.cat([places, torch.ones_like(prior), -functional.normalize(moves, dim=1)], dim=1)
     for _ in range(_ROUNDS // 2):
         weighted = (trust * inputs).T
         weights = torch.linalg.solve(weighted @ inputs + ridge, weighted @ hands)
-        trust = _trust(hands - inputs @ weights)
+        trust = prior * _trust(hands - inputs @ weights)
     return weights[:3], weights[3:]
+
+
+def fit_homography(before: Tensor, after: Tensor, hands: Tensor, prior: Tensor) -> Tensor:
+    """Return what makes places `rectified`, so that equal steps in them are equal steps of a hand.
+
+    It alternates `fit` with a Gauss-Newton step on the perspective, and a correction of the slant.
+    It takes the places before and after each step, and then the arguments of `fit`.
+    """
+    homography, eye = torch.eye(2, 3, device=hands.device), torch.eye(2, device=hands.device)
+    for _ in range(_ROUNDS):
+        places = rectified(after, homography)
+        moves = places - rectified(before, homography)
+        centre, lead = fit(places, moves, hands, prior)
+        errors = hands - places @ centre[:2] - centre[2] + functional.normalize(moves, dim=1) @ lead
+        trust = prior * _trust(errors)
+        slopes = -(places @ homography[:, :2].inverse())[..., None] * (places @ centre[:2])[:, None]
+        square = torch.einsum("si,sja,ska->jk", trust, slopes, slopes) + _FLAT * eye
+        pull = torch.einsum("si,sja,sa->j", trust, slopes, errors) - _FLAT * homography[:, 2]
+        homography[:, 2] += torch.linalg.solve(square, pull)
+        turn, gains, _ = torch.linalg.svd(homography[:, :2] @ centre[:2], full_matrices=False)
+        gains = (gains / gains[0].clamp(min=1e-6)).clamp(min=_MOST_SLANT)
+        homography[:, :2] = turn * (gains / gains.prod().sqrt()) @ turn.T
+    return homography
 
 
 def _trust(errors: Tensor) -> Tensor:
@@ -76,7 +119,7 @@ def fit_disc(
     It takes the arguments of `fit`, and the hand's latents in all states that were `visited`.
     """
     inputs = torch.cat([places, places.new_ones(len(places), 1)], dim=1)
-    centre, radius = fit(places, moves, hands)[0], hands.new_zeros(())
+    centre, radius = fit(places, moves, hands, inputs[:, 2:])[0], hands.new_zeros(())
     for _ in range(_ROUNDS):
         ways = functional.normalize(moves @ centre[:2], dim=1)
         trust = _trust(inputs @ centre - hands - radius * ways)

@@ -10,6 +10,7 @@ from blockrl.algorithms.goal.control.controller import SACController
 from blockrl.algorithms.goal.control.sac import euclidean
 from blockrl.algorithms.goal.trainer import GoalTrainer
 from blockrl.algorithms.pasf_grounded.control import contacts
+from blockrl.algorithms.pasf_grounded.control.geometry import rectified
 from blockrl.algorithms.pasf_grounded.control.model_fitting import ModelFit
 from blockrl.algorithms.pasf_grounded.control.policy import GroundedPolicy
 from blockrl.algorithms.pasf_grounded.control.routes import RouteFit
@@ -18,6 +19,9 @@ from blockrl.algorithms.pasf_grounded.perception.representation import GroundedR
 from blockrl.algorithms.pasf_grounded.settings import PASFGroundedSettings
 
 _STD_SAMPLES = 256
+_LEADING = 1.2
+"""Times the lead: where the hand aims. Under 1 it cannot get there without moving the object, and
+stalls on the wrong side. The object's own cost makes it press."""
 _TOUCHING = 3.0
 """In contact distances. An object that seems to move with the hand further off was misread."""
 
@@ -42,23 +46,33 @@ class GroundedController(SACController[PASFGroundedSettings]):
         shown = self.buffer.frames[losses.evenly(self.buffer.steps, _STD_SAMPLES)]
         spreads = self.policy.encoder.read(shown).keypoint_std[:, : relations.objects]
         usual_std = spreads.median().clamp(min=1e-3)
-        steps, which = self._moved().nonzero().T
-        before, after = (grounded.labels(grounded.states.steps()[steps] + at) for at in (0, 1))
-        places, moves = (relations.places(x)[range(len(x)), which] for x in (after, after - before))
-        hands = after[:, : relations.axes]
+        moving, states, visible = self._moved(), grounded.states.steps(), grounded.finder.shown
+        visible = visible[states].minimum(visible[states + 1])
+        prior = contacts.touched(moving, visible)[moving][:, None]
+        steps, which = moving.nonzero().T
+        ends = [grounded.labels(states[steps] + at) for at in (0, 1)]
+        before, after = (relations.places(end)[range(len(end)), which] for end in ends)
+        hands, planning = ends[1][:, : relations.axes], self.settings.controller == "planner"
         if len(hands) < contacts.FEWEST:  # So probe everywhere, more widely than so far.
             visited = grounded.labels(grounded.states.every())[:, : relations.axes]
             relations.spread.copy_(visited.std(0).diag())
             relations.probing.fill_(1.0 if self.settings.probing else 0.0)
             return
-        centre, lead = contacts.fit(places, moves, hands)
+        if planning:
+            planner = self.policy.planner
+            planner.homography.copy_(contacts.fit_homography(before, after, hands, prior))
+            before, after = (rectified(places, planner.homography) for places in (before, after))
+        places, moves = after, after - before
+        centre, lead = contacts.fit(places, moves, hands, prior)
         distance = euclidean(places @ centre[:2] + centre[2] - hands).median().clamp(min=0.05)
         relations.contact.copy_(centre)
         relations.spread.copy_(distance / 2 * torch.eye(relations.axes, device=self.device))
         relations.probing.fill_(self.settings.probing)
-        if self.settings.controller == "planner":
-            planner = self.policy.planner
-            planner.lead.copy_(lead)
+        if planning:
+            # Noise shrinks the lead, most in the camera's depth, so its longest way is taken.
+            plane = centre[:2] / relations.scale()
+            radius = torch.linalg.eigvalsh(lead @ plane.T + plane @ lead.T)[-1].clamp(min=0) / 2
+            planner.lead.copy_(_LEADING * radius * plane)
             planner.contact.copy_(distance)
             planner.usual_std.copy_(usual_std)
         elif self.settings.controller == "pusher" and relations.axes > 1:
@@ -69,7 +83,8 @@ class GroundedController(SACController[PASFGroundedSettings]):
     def fit_model(self, updates: int) -> Metrics:
         """Train the planner's model, and its routes where latents measure time."""
         after = self._grounded.labels(self._grounded.states.steps() + 1)
-        apart = euclidean(self.policy.actor.relations.reaches(after))
+        relations = self.policy.actor.relations
+        apart = euclidean(relations.reaches(self.policy.planner.rectified(relations, after)))
         near = apart < _TOUCHING * self.policy.planner.contact
         routes = {} if self._grounded.teacher.summing else self.routes.fit(after, 3 * updates)
         return routes | self.dynamics.fit(updates, (self._moved() & near).any(-1))

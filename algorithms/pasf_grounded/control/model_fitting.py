@@ -14,11 +14,12 @@ from blockrl.algorithms.goal.trainer import GoalTrainer, Part
 from blockrl.algorithms.pasf_grounded.control.policy import GroundedPolicy
 from blockrl.algorithms.pasf_grounded.perception import losses
 from blockrl.algorithms.pasf_grounded.perception.representation import GroundedRepresentation
+from blockrl.algorithms.pasf_grounded.segmentation.objects import visibility
 from blockrl.algorithms.pasf_grounded.settings import PASFGroundedSettings
 
 _AVERAGING = 0.02
-_HIDDEN, _VISIBLE = 0.4, 0.7
-"""Shares of the objects' pixels at which their labels count least, and in full."""
+_GUESSED = 0.5
+"""The weight of a hidden object's label."""
 
 
 class ModelFit(Part[PASFGroundedSettings]):
@@ -45,17 +46,17 @@ class ModelFit(Part[PASFGroundedSettings]):
         steps, first = grounded.states.steps(), grounded.states.first
         slots = first + torch.arange(self.buffer.aligned_slots, device=self.device)
         proprio = self.policy.context.scaled(self.trainer.proprio[slots])
-        labels = torch.cat([grounded.labels(slots - first), proprio], dim=1)
+        labels, seen = (
+            torch.cat([planner.rectified(relations, latents), proprio], dim=1)
+            for latents in (grounded.labels(slots - first), grounded.latents[slots])
+        )
         objects = slice(relations.axes, relations.axes + 2 * relations.objects)
 
-        # A hidden object's label is where it was last seen, even while it is being pushed.
-        visible = ((grounded.finder.shown - _HIDDEN) / (_VISIBLE - _HIDDEN)).clamp(0.05, 1)
         weights, states = labels.isfinite().float(), labels.nan_to_num()
-        weights[:, objects] *= visible[:, None]
+        weights[:, objects] *= visibility(grounded.finder.shown).clamp(min=_GUESSED)[:, None]
         moves = (labels[steps + 1] - labels[steps]).nan_to_num()
         self._measure(states[steps], moves, objects)
         # The planner will be given the encoder's changes, which flicker.
-        seen = torch.cat([grounded.latents[slots], proprio], dim=1)
         flicker = 0.75 * (seen[steps + 1] - seen[steps] - moves).abs().median(0).values
 
         probs = torch.full_like(steps, 1 / len(steps), dtype=torch.float32)

@@ -10,11 +10,9 @@ from torch import Tensor, nn
 from blockrl.algorithms.core.policy import Memory
 from blockrl.algorithms.goal.control import planning
 from blockrl.algorithms.goal.networks.actor_critic import mlp
-from blockrl.algorithms.pasf_grounded.control.geometry import length, trust_in
+from blockrl.algorithms.pasf_grounded.control.geometry import length, rectified, trust_in
 from blockrl.algorithms.pasf_grounded.control.relations import Relations
 
-_LEADING = 0.8
-"""The share of the lead that the hand aims for. It is under 1, so that the hand presses."""
 _ARRIVED = 0.4
 """In contact distances. Nearer its goal than this, an object draws the hand less."""
 _DETOUR = 0.3
@@ -39,7 +37,8 @@ class Planner(nn.Module):
             from the hand, so that a push which is learned in one place holds in all.
         change: Each number's usual change in a step.
         contact: How far the hand is from an object's middle when it moves that.
-        lead: From the heading of that move to the way from the hand to the middle.
+        lead: From an object's heading to the way from where the hand should stand to its middle.
+        homography: Undoes the camera's slant and perspective in the objects' latents.
         usual_std: Of an object's heat map.
         detour: Gives how much longer than the straight gap the route between two latents is.
         winding: 1 once that has been trained.
@@ -56,6 +55,7 @@ class Planner(nn.Module):
         self.mean, self.gain, self.change = (nn.Buffer(torch.zeros(size)) for _ in range(3))
         self.contact, self.usual_std = nn.Buffer(torch.ones(())), nn.Buffer(torch.ones(()))
         self.lead = nn.Buffer(torch.zeros(2, axes))
+        self.homography = nn.Buffer(torch.eye(2, 3))
         latents = axes + 2 * len(relations.found)
         self.detour = mlp(2 * latents, settings["model_hidden"], 1)
         self.winding = nn.Buffer(torch.zeros(()))
@@ -65,6 +65,11 @@ class Planner(nn.Module):
         super()._load_from_state_dict(state, prefix, *rest)
         self.fitted = bool(state[f"{prefix}change"].any())
         self.winds = bool(state[f"{prefix}winding"])
+
+    def rectified(self, relations: Relations, latents: Tensor) -> Tensor:
+        """Return an encoder's latents, or labels, as the planner takes them."""
+        places = rectified(relations.places(latents), self.homography)
+        return torch.cat([latents[..., : relations.axes], places.flatten(-2)], dim=-1)
 
     def distance(self, latents: Tensor, goals: Tensor) -> Tensor:
         """Return the length of the way. It is the straight gap, unless routes have been learned."""
@@ -205,7 +210,7 @@ class Planner(nn.Module):
         ways = scale * relations.places(gaps)[..., :count, :]
         left = length(ways)
         headings = ways / left.maximum(0.5 * self.contact)
-        apart = length(reaches - _LEADING * headings @ self.lead)
+        apart = length(reaches - headings @ self.lead)
 
         # A whole plan approaches the object that is near now, and has far to go.
         waiting = (left[0] / (_ARRIVED * self.contact)).clamp(max=1)

@@ -119,7 +119,10 @@ class GroundedPolicy(GoalPolicy):
         lost, goals = self._blind(reading) | (goals[:, -1] > 0), goals[:, :-1]
         spreads = reading.keypoint_std[:, : len(relations.found)]
         if self.plans:
-            seen = torch.cat([reading.latents, self.context.scaled(proprio)], dim=1)
+            latents, goals = (
+                self.planner.rectified(relations, x) for x in (reading.latents, goals)
+            )
+            seen = torch.cat([latents, self.context.scaled(proprio)], dim=1)
             states = self.planner.track(relations, seen, spreads, memory)
             actions, later = self.planner(relations, states, goals, memory, noise)
             later |= self._watch_stream(reading.latents, memory)

@@ -78,14 +78,14 @@ class ObjectFinder(Part[PASFGroundedSettings]):
         places = objects.in_order(described, self.axis)
         resting = objects.resting(places.split([len(states) for states in episodes]))
         if resting and objects.loose(places[judged], hands[judged], numbers[judged]):
-            self.count, self.places[every, :count] = count, places
-            self.origin, self.reach = objects.extent(places)
+            self.count, (self.origin, self.reach) = count, objects.extent(places)
+            self.locate(episodes)
 
     def locate(self, episodes: Sequence[Tensor]) -> None:
         """Fill `places` for the states of these episodes."""
         for episode in episodes if self.count else ():
-            described = self._describe(episode, self.count)
-            self.places[episode, : self.count] = objects.in_order(described, self.axis)
+            places = objects.in_order(self._describe(episode, self.count), self.axis)
+            self.places[episode, : self.count] = objects.smoothed(places, self.shown[episode])
 
     def latents(self, states: Tensor) -> Tensor:
         """Return two an object, scaled so that most of the warm-up lies within 1."""

@@ -14,7 +14,9 @@ from blockrl.algorithms.pasf_grounded.segmentation.segmenter import OBJECT, SCEN
 _FEWEST_PIXELS = 3
 _APART = 0.35
 """The share of frames in which objects must lie apart, to count as several."""
-_LEAST_SHOWN = 0.4
+_LEAST_SHOWN, _VISIBLE = 0.4, 0.7
+"""Shares of the objects' pixels at which their places count least, and in full."""
+_STIFFNESS = 0.1
 _CONFLICT = 2.0
 _COLOUR = 0.7
 """How far across the picture, of 2, a full change of one channel counts."""
@@ -103,6 +105,27 @@ def describe(probs: Tensor, cutouts: Tensor, count: int, area: float, length: in
     found = _clusters(torch.cat([places, colours * (_COLOUR / 255)], dim=-1), weights, count)
     found[shown == 0] = torch.nan
     return found[scores.argmax(1)]
+
+
+def visibility(shown: Tensor) -> Tensor:
+    """Return how far places can be trusted, given the share of the objects' pixels that show."""
+    return ((shown - _LEAST_SHOWN) / (_VISIBLE - _LEAST_SHOWN)).clamp(0.02, 1)
+
+
+def smoothed(places: Tensor, shown: Tensor) -> Tensor:
+    """Return the path z that minimises Σ visibility·(z − place)² + λ·Σ (Δz)². NaN stays.
+
+    An object that is pushed while it is hidden seems to wait, and then to jump. A model that is
+    fitted to that never learns to push away from the camera.
+
+    Args:
+        places: One episode's, [steps, objects, 2].
+        shown: [steps].
+    """
+    flat, eye = places.flatten(1), torch.eye(len(places), device=places.device)
+    trust, steps = visibility(shown)[:, None] * flat[:, :1].isfinite() + 1e-6, eye.diff(dim=0)
+    path = torch.linalg.solve(trust * eye + _STIFFNESS * steps.T @ steps, trust * flat.nan_to_num())
+    return torch.where(places.isnan(), places, path.view_as(places))
 
 
 def _clusters(points: Tensor, weights: Tensor, count: int) -> Tensor:

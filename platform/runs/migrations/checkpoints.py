@@ -1,4 +1,4 @@
-"""A learner's state in formats 1 to 3. The manifests of the first two are not marked `whole`."""
+"""A learner's state in formats 1 to 4. The manifests of the first two are not marked `whole`."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -10,7 +10,7 @@ from blockrl.algorithms.ppo.trainer import PPOTrainer
 from blockrl.algorithms.tasid_em.trainer import FilterTrainer
 from blockrl.platform.runs.migrations.goal_state import by_part, with_episode_lists
 from blockrl.platform.runs.migrations.keypoints import without_keypoints
-from blockrl.platform.runs.migrations.planner import with_new_weights
+from blockrl.platform.runs.migrations.planner import with_homography, with_new_weights
 from blockrl.platform.runs.migrations.policies import with_idle_weights
 from blockrl.platform.runs.migrations.ppo_state import unflattened_state
 
@@ -21,7 +21,7 @@ def migrate_state(
     """Return a stored state as a new `trainer` loads it."""
     grounded = isinstance(getattr(trainer, "representation", None), GroundedRepresentation)
     if manifest.get("whole") and not (grounded and "uncertainty" not in state["representation"]):
-        return state
+        return state | {"policy": with_homography(state["policy"])} if grounded else state
     if isinstance(trainer, GoalTrainer):
         state = without_keypoints(migrate_networks(state), trainer)
         state["buffer"] = with_episode_lists(state["buffer"], trainer.buffer.layout)

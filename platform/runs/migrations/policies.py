@@ -1,4 +1,4 @@
-"""Policies of formats 1 to 3."""
+"""Policies of formats 1 to 4."""
 
 from typing import Any
 
@@ -6,6 +6,7 @@ import numpy as np
 import torch
 
 from blockrl.envs.goal.layout import ObservationLayout
+from blockrl.platform.runs.migrations.planner import with_homography
 
 _PEAKED = 8
 
@@ -19,7 +20,7 @@ def migrate_policy(
         description = {"layout": layout.model_dump(mode="json")} | description
     if algo == "pasf-grounded" and description["encoder"] == "keypoints":
         algo = "pasf"  # Format 1's had the plain actor.
-    return algo, description, with_idle_weights(weights)
+    return algo, description, with_homography(with_idle_weights(weights))
 
 
 def with_idle_weights(state: dict[str, Any]) -> dict[str, Any]:

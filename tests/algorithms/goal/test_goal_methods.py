@@ -28,7 +28,7 @@ AUGMENTATIONS = ["cutout-color", "color-jitter", "grayscale"]
 # In pasf-grounded: what it knows of objects, if it finds none, and a count that nothing reads.
 IDLE = ("actor.relations.", "from_peaks", "num_batches_tracked")
 IDLE += ("planner.contact", "planner.lead", "planner.usual_std", "planner.table")
-IDLE += ("planner.detour.", "planner.winding")
+IDLE += ("planner.detour.", "planner.winding", "planner.homography")
 VARIANTS = [(name, {}) for name in METHODS] + [
     ("skewfit-rad", {"augmentation": name}) for name in AUGMENTATIONS
 ]

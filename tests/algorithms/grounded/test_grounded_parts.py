@@ -8,6 +8,7 @@ import torch
 
 from blockrl.algorithms.pasf_grounded.augmentation.randomisation import DomainRandomiser
 from blockrl.algorithms.pasf_grounded.control import contacts
+from blockrl.algorithms.pasf_grounded.control.geometry import rectified
 from blockrl.algorithms.pasf_grounded.control.planner import Planner
 from blockrl.algorithms.pasf_grounded.control.relations import Detours, Relations
 from blockrl.algorithms.pasf_grounded.control.routes import route_lengths
@@ -145,7 +146,7 @@ def test_the_place_of_contact_is_found_among_stray_rows_and_probes_steer_there()
     hands = 2 * places.flip(1) + 0.5 - 0.3 * moves.flip(1) / moves.norm(dim=1, keepdim=True)
     hands[:40] = 5 * torch.randn(40, 2, generator=generator)
     relations = Relations(axes=2, objects=1)
-    relations.contact, lead = contacts.fit(places, moves, hands)
+    relations.contact, lead = contacts.fit(places, moves, hands, torch.ones(200, 1))
     relations.find(1)
     relations.probing += 1
     latents = torch.tensor([[0.0, 2, 0.5, 0]]).repeat(100, 1)
@@ -155,6 +156,30 @@ def test_the_place_of_contact_is_found_among_stray_rows_and_probes_steer_there()
     assert relations.reaches(latents)[0, 0].tolist() == pytest.approx([0.5, -0.5], abs=0.02)
     assert lead.flatten().tolist() == pytest.approx([0, 0.3, 0.3, 0], abs=0.02)
     assert actions.median(0).values.tolist() == [1, -1]
+
+
+def test_an_object_that_slides_on_or_is_hidden_says_little_of_where_the_hand_is():
+    moving = torch.tensor([0, 1, 1, 1, 0, 0, 0, 0, 1, 0, 0, 0, 0]).bool()[:, None]
+    shown = torch.ones(len(moving)).index_fill(0, torch.tensor(8), 0.3)
+
+    onset, second, third, hidden = contacts.touched(moving, shown)[moving]
+
+    assert onset > 3 * second > 3 * third > 3 * hidden > 0
+
+
+def test_contacts_seen_at_a_slant_give_the_view_from_above():
+    generator = torch.Generator().manual_seed(0)
+    table, moves = 2 * torch.rand(2, 300, 2, generator=generator) - 1
+    hands = table - 0.2 * moves / moves.norm(dim=1, keepdim=True)
+    camera = torch.tensor([[1.0, 0, 0], [0, 0.6, 0.25]])
+    places, before = (rectified(at, camera) for at in (table, table - 0.05 * moves))
+
+    found = contacts.fit_homography(before, places, hands, torch.ones(300, 1))
+
+    def error(seen):
+        return (seen * table.norm() / seen.norm() - table).norm(dim=1).mean()
+
+    assert error(rectified(places, found)) < 0.02 < 0.1 < error(places)
 
 
 def test_sums_explain_a_latent_that_follows_its_action_at_any_gain():

@@ -25,7 +25,7 @@ FORMATS = range(1, 4)
 SAMPLES = {
     **dict.fromkeys(FORMATS, {*METHODS} - ON_STATES),
     "3-states": ON_STATES,
-    FORMAT: {"pasf-grounded", "mpc"},
+    **{version: {"pasf-grounded", "mpc"} for version in (4, FORMAT)},
 }
 
 
