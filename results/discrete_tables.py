@@ -57,6 +57,16 @@ def lock(runs: pd.DataFrame) -> Iterator[Row]:
         yield row
 
 
+def lock_grid(runs: pd.DataFrame) -> Iterator[Row]:
+    """Yield the seeds that solve the lock in `tasid_lock`, and their mean return over v^ρ."""
+    for n_d in (1000, 2500, 10000):
+        words, row = "tasid preset=paper" + f" algo.n_d={n_d}" * (n_d != 2500), {"n_D": f"{n_d:,}"}
+        for horizon in HORIZONS:
+            group = pick(runs, words + f" env.horizon={horizon}" * (horizon != 10), "lock")
+            row[f"H = {horizon}"] = f"{group['ratio'].mean():.2f} [{_solved(group)}]"
+        yield row
+
+
 def lava(runs: pd.DataFrame) -> Iterator[Row]:
     """Yield the return over v^ρ at each η."""
     for name, words in _LAVA.items():

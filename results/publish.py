@@ -37,6 +37,7 @@ def page() -> str:
         "under_shifts": goal_tables.under_shifts(shifts),
         "ablations": goal_tables.ablations(runs, shifts),
         "lock": discrete_tables.lock(runs),
+        "lock_grid": discrete_tables.lock_grid(runs),
         "lava": discrete_tables.lava(runs),
         "beyond": discrete_tables.beyond(runs),
     }

@@ -8,11 +8,6 @@ grid:
       - {algo.name: tasid-em, env.horizon: 40, env.distractors: 20}
       - {algo.name: tasid-em, env.horizon: 40, env.shuffle_codes: true}
       - {algo.name: tasid, env.horizon: [5, 10, 15, 20, 25, 40]}
-  - env.name: lock
-    algo.name: tasid
-    env.horizon: [5, 10, 15, 20, 25, 40]
-    algo.n_d: [1000, 2500, 10000]
-    seed: [0, 1, 2]
   - env.name: lava
     algo.name: tasid-em
     algo.eta: auto
