@@ -130,6 +130,19 @@ def test_what_never_rests_is_no_object():
     assert objects.resting(shoved.cumsum(1)) and not objects.resting(steps.cumsum(1))
 
 
+def test_a_push_that_was_hidden_is_spread_over_the_hidden_steps():
+    places = torch.tensor([0.0, 0, 0, 0, 0, 0, 1, 1, 1, 1, torch.nan])[:, None, None].repeat(
+        1, 1, 2
+    )
+    shown = torch.tensor([1.0, 1, 1, 0, 0, 0, 0, 1, 1, 1, 0])
+
+    hidden, seen = (objects.smoothed(places, x)[:, 0, 0] for x in (shown, torch.ones(11)))
+
+    assert hidden[2:8].diff().min() > 0.1 and hidden[-1].isnan()
+    assert hidden[[0, 9]].tolist() == pytest.approx([0, 1], abs=0.01)
+    assert seen[6] - seen[5] > 0.8
+
+
 def test_invented_scenery_runs_from_dark_to_light_and_some_of_it_changes_before_the_goal():
     randomiser = DomainRandomiser(200, 48, torch.ones(1, 3), torch.Generator().manual_seed(0))
 

@@ -72,6 +72,16 @@ def test_a_view_is_kept_as_far_as_it_is_given():
     assert (given.elevation, given.distance) == (-35, 3) and given.is_complete()
 
 
+def test_a_small_object_is_seen_from_below_the_wrist_in_larger_frames_unless_a_size_is_given():
+    pytest.importorskip("gymnasium_robotics")
+    name = "gymnasium_robotics:FetchPush-v4"
+
+    chosen = scene(name)
+
+    assert chosen.view.elevation > -50
+    assert (chosen.size, scene(name, size=48).size, scene().size) == (64, 48, 48)
+
+
 def test_looks_change_the_scenery_and_the_light_and_no_picture_is_in_two_splits():
     task = scene().build()
     frames = {name: task.start(name, [0]).frames[0] for name in DOMAINS}

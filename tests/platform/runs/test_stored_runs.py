@@ -14,9 +14,11 @@ import blockrl
 from blockrl.algorithms.core.plain import PlainRun
 from blockrl.algorithms.core.rllib.module import PolicyModule
 from blockrl.algorithms.core.state.format import FORMAT
+from blockrl.algorithms.pasf_grounded.control.geometry import rectified
 from blockrl.platform.runs.checkpoints import read_state
 from blockrl.platform.runs.folder import RunFolder
 from blockrl.platform.runs.migrations.checkpoints import migrate_state
+from blockrl.platform.runs.migrations.planner import with_homography
 from tests.clusters import ROOT
 from tests.runs import METHODS, summary, weights
 
@@ -53,6 +55,16 @@ def test_a_stored_policy_earns_its_stored_score(cli, sweep, methods):
         key = "return" if "return" in summary(run)["score"] else "train"
         found = json.loads(result.out)[key]
         assert found == pytest.approx(summary(run)["score"][key], rel=1e-3), algo
+
+
+def test_a_planner_of_format_4_stands_where_it_did_and_takes_places_as_they_are():
+    stored = {"planner.lead": torch.ones(2, 3)}
+
+    migrated = with_homography(stored)
+
+    assert migrated["planner.lead"].allclose(0.8 * stored["planner.lead"])
+    assert rectified(torch.tensor([2.0, 3]), migrated["planner.homography"]).tolist() == [2, 3]
+    assert with_homography(migrated) is migrated
 
 
 def test_a_stored_sweep_is_reported(cli, sweep, tmp_path):
