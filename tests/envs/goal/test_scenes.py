@@ -73,7 +73,6 @@ def test_a_view_is_kept_as_far_as_it_is_given():
 
 
 def test_a_small_object_is_seen_from_below_the_wrist_in_larger_frames_unless_a_size_is_given():
-    pytest.importorskip("gymnasium_robotics")
     name = "gymnasium_robotics:FetchPush-v4"
 
     chosen = scene(name)
