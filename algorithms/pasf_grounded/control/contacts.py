@@ -19,6 +19,9 @@ _ROUNDS = 20
 _FLAT = 0.1
 """The ridge on perspective, which a few contacts cannot tell from noise."""
 _MOST_SLANT = 0.4
+_LEADING = 1.2
+"""Radii behind an object at which the hand aims. Under 1 it cannot get there without moving the
+object, and stalls on the wrong side. The object's own cost makes it press."""
 _TILT = 0.5
 _END = 0.03
 
@@ -97,10 +100,21 @@ def fit_homography(before: Tensor, after: Tensor, hands: Tensor, prior: Tensor) 
         square = torch.einsum("si,sja,ska->jk", trust, slopes, slopes) + _FLAT * eye
         pull = torch.einsum("si,sja,sa->j", trust, slopes, errors) - _FLAT * homography[:, 2]
         homography[:, 2] += torch.linalg.solve(square, pull)
-        turn, gains, _ = torch.linalg.svd(homography[:, :2] @ centre[:2], full_matrices=False)
+        turn, gains, _ = torch.linalg.svd(homography[:, :2] @ centre[:2])
+        gains = functional.pad(gains, (0, 2 - len(gains)))  # A hand may have one axis.
         gains = (gains / gains[0].clamp(min=1e-6)).clamp(min=_MOST_SLANT)
         homography[:, :2] = turn * (gains / gains.prod().sqrt()) @ turn.T
     return homography
+
+
+def standing_off(centre: Tensor, lead: Tensor) -> Tensor:
+    """Return a planner's lead, given what `fit` returns: one radius, along the objects' plane.
+
+    Noise shrinks the fitted lead, most in the camera's depth, so its longest way is taken.
+    """
+    plane: Tensor = centre[:2] / torch.linalg.matrix_norm(centre[:2], 2).clamp(min=1e-6)
+    radius: Tensor = torch.linalg.eigvalsh(lead @ plane.T + plane @ lead.T)[-1].clamp(min=0) / 2
+    return _LEADING * radius * plane
 
 
 def _trust(errors: Tensor) -> Tensor:

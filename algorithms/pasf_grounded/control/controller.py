@@ -19,9 +19,6 @@ from blockrl.algorithms.pasf_grounded.perception.representation import GroundedR
 from blockrl.algorithms.pasf_grounded.settings import PASFGroundedSettings
 
 _STD_SAMPLES = 256
-_LEADING = 1.2
-"""Times the lead: where the hand aims. Under 1 it cannot get there without moving the object, and
-stalls on the wrong side. The object's own cost makes it press."""
 _TOUCHING = 3.0
 """In contact distances. An object that seems to move with the hand further off was misread."""
 
@@ -69,10 +66,7 @@ class GroundedController(SACController[PASFGroundedSettings]):
         relations.spread.copy_(distance / 2 * torch.eye(relations.axes, device=self.device))
         relations.probing.fill_(self.settings.probing)
         if planning:
-            # Noise shrinks the lead, most in the camera's depth, so its longest way is taken.
-            plane = centre[:2] / relations.scale()
-            radius = torch.linalg.eigvalsh(lead @ plane.T + plane @ lead.T)[-1].clamp(min=0) / 2
-            planner.lead.copy_(_LEADING * radius * plane)
+            planner.lead.copy_(contacts.standing_off(centre, lead))
             planner.contact.copy_(distance)
             planner.usual_std.copy_(usual_std)
         elif self.settings.controller == "pusher" and relations.axes > 1:

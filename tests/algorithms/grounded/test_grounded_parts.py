@@ -195,6 +195,15 @@ def test_contacts_seen_at_a_slant_give_the_view_from_above():
     assert error(rectified(places, found)) < 0.02 < 0.1 < error(places)
 
 
+@pytest.mark.parametrize("plane", [[[2.0], [0]], [[0, 2.0, 0], [2, 0, 0]]])
+def test_the_hand_stands_just_clear_of_an_object_whose_lead_noise_has_shrunk_one_way(plane):
+    centre = torch.nn.functional.pad(torch.tensor(plane), (0, 0, 0, 1))
+
+    lead = contacts.standing_off(centre, torch.tensor([[0.3], [0.1]]) * centre[:2] / 2)
+
+    assert lead.flatten().tolist() == pytest.approx((0.36 * centre[:2] / 2).flatten().tolist())
+
+
 def test_sums_explain_a_latent_that_follows_its_action_at_any_gain():
     sums, other = torch.randn(2, 5000, generator=torch.Generator().manual_seed(0))
     moves = torch.stack([0.3 * sums, sums + other, other, -sums], dim=1)
