@@ -1,4 +1,4 @@
-format: 4
+format: 5
 algo:
   name: pasf-grounded
   module_dir: null
@@ -7,6 +7,7 @@ algo:
   train_on: train
   warmup_steps: 6000
   warmup_hold: 3
+  warmup_tether: 0.0
   epoch_steps: 1800
   replay_frames: 30000
   encoder: null
@@ -55,7 +56,7 @@ algo:
   plan_steps: 12
   plan_rounds: 2
   hand_weight: 0.03
-  approach_weight: 0.15
+  approach_weight: 0.4
   curiosity: 3.0
   channels: 32
   pairs: 24
