@@ -100,7 +100,7 @@ class UserGoalSettings(SceneSettings):
 
                 with contextlib.closing(SceneTask(settings)) as task:
                     chosen: dict[str, Any] = {"view": task.scene.view}
-                    if "size" not in given and task.scene.has_tiny_object():
+                    if not (framed or "size" in given) and task.scene.has_tiny_object():
                         chosen["size"] = _LARGER_SIZE
                     settings = settings.model_copy(update=chosen)
             _completed[key] = settings

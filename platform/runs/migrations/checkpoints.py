@@ -10,8 +10,8 @@ from blockrl.algorithms.ppo.trainer import PPOTrainer
 from blockrl.algorithms.tasid_em.trainer import FilterTrainer
 from blockrl.platform.runs.migrations.goal_state import by_part, with_episode_lists
 from blockrl.platform.runs.migrations.keypoints import without_keypoints
-from blockrl.platform.runs.migrations.planner import with_homography, with_new_weights
-from blockrl.platform.runs.migrations.policies import with_idle_weights
+from blockrl.platform.runs.migrations.planner import with_new_weights
+from blockrl.platform.runs.migrations.policies import with_homography, with_idle_weights
 from blockrl.platform.runs.migrations.ppo_state import unflattened_state
 
 

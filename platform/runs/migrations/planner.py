@@ -1,4 +1,4 @@
-"""Runs of `pasf-grounded` with no planner and no uncertainty, or in format 4 with no homography.
+"""Runs of `pasf-grounded` up to format 3, which had no planner and no uncertainty.
 
 They resume with new ones. The stored actor acts until the planner's model has first been fitted.
 """
@@ -7,11 +7,9 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-import torch
 from safetensors import SafetensorError, safe_open
 
 _RADIUS = "actor.relations.pusher.radius"
-_FORMAT_4_LEADING = 0.8
 
 
 def without_hand_gain(values: Mapping[str, Any], prefix: str) -> dict[str, Any]:
@@ -41,14 +39,3 @@ def with_new_weights(state: dict[str, Any], trainer: Any) -> dict[str, Any]:
     controller = {k: v for k, v in state.get("controller", {}).items() if k != "updates"}
     parts = {"policy": weights | state["policy"], "controller": controller} if weights else {}
     return state | parts
-
-
-def with_homography(weights: dict[str, Any]) -> dict[str, Any]:
-    """Return a policy's weights. Format 4 took places as they were, and shortened its lead."""
-    if "planner.lead" not in weights or "planner.homography" in weights:
-        return weights
-    lead, same = weights["planner.lead"], torch.eye(2, 3)
-    return weights | {
-        "planner.lead": _FORMAT_4_LEADING * lead,
-        "planner.homography": same if torch.is_tensor(lead) else same.numpy(),
-    }

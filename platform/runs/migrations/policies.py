@@ -6,9 +6,9 @@ import numpy as np
 import torch
 
 from blockrl.envs.goal.layout import ObservationLayout
-from blockrl.platform.runs.migrations.planner import with_homography
 
 _PEAKED = 8
+_FORMAT_4_LEADING = 0.8
 
 
 def migrate_policy(
@@ -43,6 +43,17 @@ def with_idle_weights(state: dict[str, Any]) -> dict[str, Any]:
                 prefix + name, torch.tensor(zeros) if torch.is_tensor(value) else zeros
             )
     return found
+
+
+def with_homography(weights: dict[str, Any]) -> dict[str, Any]:
+    """Return a policy's weights. Format 4 took places as they were, and shortened its lead."""
+    if "planner.lead" not in weights or "planner.homography" in weights:
+        return weights
+    lead, same = weights["planner.lead"], torch.eye(2, 3)
+    return weights | {
+        "planner.lead": _FORMAT_4_LEADING * lead,
+        "planner.homography": same if torch.is_tensor(lead) else same.numpy(),
+    }
 
 
 def _renamed(key: Any) -> Any:

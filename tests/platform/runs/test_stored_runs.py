@@ -18,7 +18,7 @@ from blockrl.algorithms.pasf_grounded.control.geometry import rectified
 from blockrl.platform.runs.checkpoints import read_state
 from blockrl.platform.runs.folder import RunFolder
 from blockrl.platform.runs.migrations.checkpoints import migrate_state
-from blockrl.platform.runs.migrations.planner import with_homography
+from blockrl.platform.runs.migrations.policies import with_homography
 from tests.clusters import ROOT
 from tests.runs import METHODS, summary, weights
 
