@@ -37,7 +37,7 @@ _BEYOND = {
 
 def at_horizon(runs: pd.DataFrame, name: str, horizon: int) -> pd.DataFrame:
     """Return the runs of one of `LOCK`'s methods."""
-    return pick(runs, LOCK[name] + f" env.horizon={horizon}" * (horizon != 10), "lock")
+    return _on_lock(runs, LOCK[name], horizon)
 
 
 def to_solve(group: pd.DataFrame) -> float:
@@ -62,8 +62,7 @@ def lock_grid(runs: pd.DataFrame) -> Iterator[Row]:
     for n_d in (1000, 2500, 10000):
         words, row = "tasid preset=paper" + f" algo.n_d={n_d}" * (n_d != 2500), {"n_D": f"{n_d:,}"}
         for horizon in HORIZONS:
-            group = pick(runs, words + f" env.horizon={horizon}" * (horizon != 10), "lock")
-            row[f"H = {horizon}"] = f"{group['ratio'].mean():.2f} [{_solved(group)}]"
+            row[f"H = {horizon}"] = _ratio(_on_lock(runs, words, horizon))
         yield row
 
 
@@ -76,10 +75,7 @@ def lava(runs: pd.DataFrame) -> Iterator[Row]:
         tried = pd.concat(groups.values())
         yield {
             "η": name,
-            **{
-                str(eta): "–" if group.empty else f"{group['ratio'].mean():.2f} [{_solved(group)}]"
-                for eta, group in groups.items()
-            },
+            **{str(eta): _ratio(group) for eta, group in groups.items()},
             "Episodes used": count(tried["episodes"].median()),
             "CPU s": cpu_time(tried),
         }
@@ -93,6 +89,14 @@ def beyond(runs: pd.DataFrame) -> Iterator[Row]:
     stock = runs[runs["env"].str.startswith("minigrid:") & (runs["algo"] == "tasid-em")]
     for env, group in stock.groupby("env"):
         yield _used(f"`{env}`", ", ".join(f"{rate:.0%}" for rate in group["success"]), group)
+
+
+def _on_lock(runs: pd.DataFrame, words: str, horizon: int) -> pd.DataFrame:
+    return pick(runs, words + f" env.horizon={horizon}" * (horizon != 10), "lock")
+
+
+def _ratio(group: pd.DataFrame) -> str:
+    return "–" if group.empty else f"{group['ratio'].mean():.2f} [{_solved(group)}]"
 
 
 def _used(task: str, result: str, group: pd.DataFrame) -> Row:

@@ -28,7 +28,7 @@ from blockrl.envs.scenes.simulation import (
 from blockrl.envs.scenes.subject import fit_readout, moving_bodies, named_point
 from blockrl.envs.scenes.views import markers
 from blockrl.envs.scenes.views.camera import SceneCamera
-from blockrl.envs.scenes.views.framing import FIELD_OF_VIEW, choose_view
+from blockrl.envs.scenes.views.framing import TANGENT, choose_view
 
 _HIDDEN_GROUP = 5
 _FRAMED_PLAY = 0.8
@@ -112,7 +112,7 @@ class Scene:
     def has_tiny_object(self) -> bool:
         """Return whether the subject is an object that spans too few pixels to be pushed well."""
         assert self.view.distance is not None
-        half_width = self.view.distance * np.tan(np.radians(FIELD_OF_VIEW / 2))
+        half_width = self.view.distance * TANGENT
         across = self._settings.size * self._radius() / half_width
         return self._poser.hand is not None and bool(across < _FEWEST_ACROSS)
 

@@ -76,16 +76,16 @@ class ObjectFinder(Part[PASFGroundedSettings]):
         described = torch.cat([self._describe(episode, count) for episode in episodes])
         self.axis.copy_(objects.principal_axis(described))
         places = objects.in_order(described, self.axis)
-        resting = objects.resting(places.split([len(states) for states in episodes]))
-        if resting and objects.loose(places[judged], hands[judged], numbers[judged]):
+        paths = places.split([len(states) for states in episodes])
+        if objects.resting(paths) and objects.loose(places[judged], hands[judged], numbers[judged]):
             self.count, (self.origin, self.reach) = count, objects.extent(places)
-            self.locate(episodes)
+            for episode, path in zip(episodes, paths, strict=True):
+                self._keep(episode, path)
 
     def locate(self, episodes: Sequence[Tensor]) -> None:
         """Fill `places` for the states of these episodes."""
         for episode in episodes if self.count else ():
-            places = objects.in_order(self._describe(episode, self.count), self.axis)
-            self.places[episode, : self.count] = objects.smoothed(places, self.shown[episode])
+            self._keep(episode, objects.in_order(self._describe(episode, self.count), self.axis))
 
     def latents(self, states: Tensor) -> Tensor:
         """Return two an object, scaled so that most of the warm-up lies within 1."""
@@ -95,6 +95,9 @@ class ObjectFinder(Part[PASFGroundedSettings]):
     def probs(self, states: Tensor) -> Tensor:
         """Return each pixel's probabilities of the segmenter's classes."""
         return torch.cat([self.segmenter(self._cutouts(x)).softmax(1) for x in states.split(64)])
+
+    def _keep(self, episode: Tensor, places: Tensor) -> None:
+        self.places[episode, : self.count] = objects.smoothed(places, self.shown[episode])
 
     def _cutouts(self, states: Tensor) -> Tensor:
         return self._states.cutouts[states, : self._size]

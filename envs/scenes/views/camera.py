@@ -23,7 +23,7 @@ from blockrl.envs.rendering.meshes import decimate
 from blockrl.envs.scenes.settings import OVERVIEW, View
 from blockrl.envs.scenes.simulation import Pose, Vector, place, trees
 from blockrl.envs.scenes.views.domains import SceneAppearance
-from blockrl.envs.scenes.views.framing import FIELD_OF_VIEW
+from blockrl.envs.scenes.views.framing import FIELD_OF_VIEW, TANGENT
 
 _GREY = 0.5
 _BRIGHTEST = round(255 * _GREY * 1.2)
@@ -62,7 +62,7 @@ class SceneCamera:
     def __init__(self, model: mujoco.MjModel, view: View, size: int, table: int) -> None:
         assert view.distance is not None
         self._size, self._side = size, _SAMPLES * size
-        self._width = 2 * view.distance * np.tan(np.radians(FIELD_OF_VIEW / 2))
+        self._width = 2 * view.distance * TANGENT
         self._model = model = copy.copy(model)
         model.vis.global_.fovy = FIELD_OF_VIEW
         model.vis.global_.orthographic = False

@@ -12,10 +12,11 @@ from blockrl.envs.scenes.simulation import Vector, place, points
 from blockrl.envs.scenes.views.markers import GROUPS
 
 FIELD_OF_VIEW = 45.0
+TANGENT = math.tan(math.radians(FIELD_OF_VIEW / 2))
+"""Half the picture's width, at a distance of 1."""
 
 _AZIMUTHS = range(0, 360, 15)
 _ELEVATIONS = (-90, -65, -50, -35, -20)
-_TANGENT = math.tan(math.radians(FIELD_OF_VIEW / 2))
 
 
 def choose_view(
@@ -80,13 +81,13 @@ def _fit(axes: Vector, framed: Vector, radius: float, given: View) -> tuple[Vect
     local = framed @ axes.T
     if given.lookat is None:
         # The picture's edges are planes through the eye, and each touches the outermost place.
-        reach = _TANGENT * local[:, 2:] - radius
+        reach = TANGENT * local[:, 2:] - radius
         sideways = ((local[:, :2] - reach).max(axis=0) + (local[:, :2] + reach).min(axis=0)) / 2
         lookat = np.append(sideways, np.median(local[:, 2])) @ axes
     else:
         lookat = np.array(given.lookat)
     local -= lookat @ axes.T
-    least = ((np.abs(local[:, :2]).max(axis=1) + radius) / _TANGENT - local[:, 2]).max()
+    least = ((np.abs(local[:, :2]).max(axis=1) + radius) / TANGENT - local[:, 2]).max()
     return lookat, given.distance or float(least)
 
 
